@@ -1,0 +1,1 @@
+//! Turns the bytes of TensorFlow's files into plain structs, and back.

@@ -1,0 +1,3 @@
+//! Arithmetic on slices, and the thread pool. Nothing here knows of graphs.
+
+#![allow(unsafe_code)]

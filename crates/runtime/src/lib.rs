@@ -1,0 +1,1 @@
+//! Bytecode and the register machine that runs it.

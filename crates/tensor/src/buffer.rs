@@ -1,0 +1,80 @@
+//! The memory under tensors.
+
+use memmap2::MmapMut;
+
+use crate::{Result, error};
+
+/// A cache line, and the widest vector.
+const ALIGNMENT: usize = 64;
+const HUGE_PAGE: usize = 2 << 20;
+
+pub(crate) struct Buffer {
+    memory: Memory,
+    /// The size class in which a recycler allocated it.
+    pub class: Option<u8>,
+}
+
+enum Memory {
+    Heap(Vec<u8>),
+    /// Goes back to the system as soon as it is dropped, which a heap block need not.
+    Pages(MmapMut),
+    /// Someone else's memory, which is never written.
+    Foreign(Box<dyn AsRef<[u8]> + Send + Sync>),
+}
+
+impl Buffer {
+    /// A buffer with room for `size` bytes, all zero, from [`Self::start`] on.
+    pub fn zeroed(size: usize) -> Result<Self> {
+        let memory = if size < HUGE_PAGE {
+            bytemuck::try_zeroed_vec(size + ALIGNMENT).ok().map(Memory::Heap)
+        } else {
+            MmapMut::map_anon(size + HUGE_PAGE).ok().map(Memory::Pages)
+        };
+        let memory = memory.ok_or_else(|| error!(ResourceExhausted, "cannot allocate {size} bytes"))?;
+        let buffer = Self { memory, class: None };
+        #[cfg(target_os = "linux")]
+        if let Memory::Pages(pages) = &buffer.memory {
+            // Only a hint, which saves page faults and TLB misses. The tail stays in small pages.
+            let _ = pages.advise_range(memmap2::Advice::HugePage, buffer.start(), size - size % HUGE_PAGE);
+        }
+        Ok(buffer)
+    }
+
+    pub fn foreign(owner: Box<dyn AsRef<[u8]> + Send + Sync>) -> Self {
+        Self { memory: Memory::Foreign(owner), class: None }
+    }
+
+    /// The first aligned offset.
+    #[inline]
+    pub fn start(&self) -> usize {
+        let padding = |memory: &[u8], alignment: usize| memory.as_ptr().addr().wrapping_neg() % alignment;
+        match &self.memory {
+            Memory::Heap(bytes) => padding(bytes, ALIGNMENT),
+            Memory::Pages(pages) => padding(pages, HUGE_PAGE),
+            Memory::Foreign(_) => 0,
+        }
+    }
+
+    #[inline]
+    pub fn is_foreign(&self) -> bool {
+        matches!(self.memory, Memory::Foreign(_))
+    }
+
+    #[inline]
+    pub fn bytes(&self) -> &[u8] {
+        match &self.memory {
+            Memory::Heap(bytes) => bytes,
+            Memory::Pages(pages) => pages,
+            Memory::Foreign(owner) => (**owner).as_ref(),
+        }
+    }
+
+    #[inline]
+    pub fn bytes_mut(&mut self) -> Option<&mut [u8]> {
+        match &mut self.memory {
+            Memory::Heap(bytes) => Some(bytes),
+            Memory::Pages(pages) => Some(pages),
+            Memory::Foreign(_) => None,
+        }
+    }
+}

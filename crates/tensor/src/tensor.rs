@@ -1,0 +1,282 @@
+use std::fmt;
+use std::hash::{Hash, Hasher};
+
+use triomphe::Arc;
+
+use crate::buffer::Buffer;
+use crate::{DType, Element, Result, Shape, bail, dispatch, element_count, ensure};
+
+/// The largest tensor, 64 GiB.
+pub const MAX_TENSOR_BYTES: usize = 1 << 36;
+
+/// Scalars and shape vectors of up to this size live in the tensor itself, off the heap.
+pub(crate) const INLINE_BYTES: usize = 32;
+
+/// A dense, row-major array. Clones, reshapes and contiguous slices share its memory.
+///
+/// Equality compares bits, so a NaN equals itself and `0.0` differs from `-0.0`.
+#[derive(Clone)]
+pub struct Tensor {
+    dtype: DType,
+    shape: Shape,
+    len: usize,
+    pub(crate) data: Data,
+    /// The bytes that the elements of a string tensor are spans of.
+    pub(crate) text: Option<Arc<Vec<u8>>>,
+}
+
+#[derive(Clone)]
+pub(crate) enum Data {
+    Inline([u64; INLINE_BYTES / 8]),
+    Shared { buffer: Arc<Buffer>, offset: usize },
+}
+
+impl Data {
+    #[inline]
+    pub fn whole(buffer: Arc<Buffer>) -> Self {
+        Self::Shared { offset: buffer.start(), buffer }
+    }
+}
+
+impl Tensor {
+    /// Checks the size, and calls `allocate` with it if the data does not fit inline.
+    #[inline]
+    pub(crate) fn allocate(
+        dtype: DType,
+        shape: &[usize],
+        allocate: impl FnOnce(usize) -> Result<Arc<Buffer>>,
+    ) -> Result<Self> {
+        let len = element_count(shape)?;
+        let data = match len.saturating_mul(dtype.size()) {
+            ..=INLINE_BYTES => Data::Inline(Default::default()),
+            size @ ..=MAX_TENSOR_BYTES => Data::whole(allocate(size)?),
+            _ => bail!(ResourceExhausted, "a {dtype} tensor of shape {shape:?} is over the limit of 64 GiB"),
+        };
+        Ok(Self { dtype, shape: Shape::from_slice(shape), len, data, text: None })
+    }
+
+    /// A tensor of zeros, or of empty strings.
+    pub fn zeros(dtype: DType, shape: &[usize]) -> Result<Self> {
+        Self::allocate(dtype, shape, |size| Buffer::zeroed(size).map(Arc::new))
+    }
+
+    /// Copies `values`, which are in row-major order.
+    pub fn new<T: Element>(shape: &[usize], values: &[T]) -> Result<Self> {
+        Self::from_bytes(T::DTYPE, shape, bytemuck::cast_slice(values))
+    }
+
+    pub fn scalar<T: Element>(value: T) -> Self {
+        Self::new(&[], &[value]).expect("a scalar is stored inline")
+    }
+
+    /// Copies elements in the machine's byte order.
+    pub fn from_bytes(dtype: DType, shape: &[usize], bytes: &[u8]) -> Result<Self> {
+        check_plain_bytes(dtype, shape, bytes)?;
+        let mut tensor = Self::zeros(dtype, shape)?;
+        tensor.bytes_mut().copy_from_slice(bytes);
+        Ok(tensor)
+    }
+
+    /// Views the bytes of `owner`, which are never written. They are copied only if tiny or misaligned.
+    pub fn from_owner(
+        dtype: DType,
+        shape: &[usize],
+        owner: impl AsRef<[u8]> + Send + Sync + 'static,
+    ) -> Result<Self> {
+        if owner.as_ref().len() <= INLINE_BYTES {
+            return Self::from_bytes(dtype, shape, owner.as_ref());
+        }
+        let buffer = Buffer::foreign(Box::new(owner));
+        if !buffer.bytes().as_ptr().addr().is_multiple_of(dtype.size()) {
+            return Self::from_bytes(dtype, shape, buffer.bytes());
+        }
+        check_plain_bytes(dtype, shape, buffer.bytes())?;
+        Self::allocate(dtype, shape, |_| Ok(Arc::new(buffer)))
+    }
+
+    #[inline]
+    pub fn dtype(&self) -> DType {
+        self.dtype
+    }
+
+    #[inline]
+    pub fn shape(&self) -> &[usize] {
+        &self.shape
+    }
+
+    #[inline]
+    pub fn rank(&self) -> usize {
+        self.shape.len()
+    }
+
+    /// The number of elements.
+    #[inline]
+    pub fn len(&self) -> usize {
+        self.len
+    }
+
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.len == 0
+    }
+
+    #[inline]
+    pub fn bytes(&self) -> &[u8] {
+        let size = self.len * self.dtype.size();
+        match &self.data {
+            Data::Inline(words) => &bytemuck::bytes_of(words)[..size],
+            Data::Shared { buffer, offset } => &buffer.bytes()[*offset..][..size],
+        }
+    }
+
+    /// Whether nothing else refers to the memory, so that it can be written.
+    #[inline]
+    pub fn is_writable(&self) -> bool {
+        match &self.data {
+            Data::Inline(_) => true,
+            Data::Shared { buffer, .. } => buffer.is_unique() && !buffer.is_foreign(),
+        }
+    }
+
+    /// # Panics
+    /// Unless [`Self::is_writable`], which holds for every newly allocated tensor.
+    #[inline]
+    pub fn bytes_mut(&mut self) -> &mut [u8] {
+        let size = self.len * self.dtype.size();
+        match &mut self.data {
+            Data::Inline(words) => &mut bytemuck::bytes_of_mut(words)[..size],
+            Data::Shared { buffer, offset } => {
+                let bytes = Arc::get_mut(buffer).and_then(Buffer::bytes_mut).expect("a writable tensor");
+                &mut bytes[*offset..][..size]
+            }
+        }
+    }
+
+    /// The elements in row-major order, or an error if they are of another type.
+    #[inline]
+    pub fn values<T: Element>(&self) -> Result<&[T]> {
+        self.check_element(T::DTYPE)?;
+        Ok(bytemuck::cast_slice(self.bytes()))
+    }
+
+    /// # Panics
+    /// As [`Self::bytes_mut`].
+    #[inline]
+    pub fn values_mut<T: Element>(&mut self) -> Result<&mut [T]> {
+        self.check_element(T::DTYPE)?;
+        Ok(bytemuck::cast_slice_mut(self.bytes_mut()))
+    }
+
+    #[inline]
+    fn check_element(&self, element: DType) -> Result<()> {
+        ensure!(self.dtype.storage() == element, "expected a tensor of {element}, got {}", self.dtype);
+        Ok(())
+    }
+
+    /// The same elements in another shape.
+    #[inline]
+    pub fn reshape(mut self, shape: &[usize]) -> Result<Self> {
+        let len = element_count(shape)?;
+        ensure!(
+            len == self.len,
+            "cannot reshape {:?} ({} elements) to {shape:?} ({len})",
+            self.shape,
+            self.len
+        );
+        self.shape = Shape::from_slice(shape);
+        Ok(self)
+    }
+
+    /// The run of elements that starts at the flat index `first`, as a view of the given shape.
+    #[inline]
+    pub fn subrange(mut self, first: usize, shape: &[usize]) -> Result<Self> {
+        let len = element_count(shape)?;
+        ensure!(
+            first.saturating_add(len) <= self.len,
+            "a view at {first} of {shape:?} exceeds {:?}",
+            self.shape
+        );
+        let skipped = first * self.dtype.size();
+        match &mut self.data {
+            Data::Inline(words) => bytemuck::bytes_of_mut(words).copy_within(skipped.., 0),
+            Data::Shared { offset, .. } => *offset += skipped,
+        }
+        (self.shape, self.len) = (Shape::from_slice(shape), len);
+        Ok(self)
+    }
+
+    /// A writable copy in memory of its own.
+    pub fn duplicate(&self) -> Result<Self> {
+        let mut copy = Self::zeros(self.dtype, &self.shape)?;
+        copy.bytes_mut().copy_from_slice(self.bytes());
+        copy.text.clone_from(&self.text);
+        Ok(copy)
+    }
+}
+
+fn check_plain_bytes(dtype: DType, shape: &[usize], bytes: &[u8]) -> Result<()> {
+    let is_plain = !matches!(dtype, DType::String | DType::Resource | DType::Variant);
+    ensure!(is_plain, "a {dtype} tensor cannot be made from raw bytes");
+    let (needed, size) = (element_count(shape)?, dtype.size());
+    ensure!(
+        needed.checked_mul(size) == Some(bytes.len()),
+        "shape {shape:?} needs {needed} {dtype} values, but the data holds {}",
+        bytes.len() as f64 / size as f64
+    );
+    Ok(())
+}
+
+/// An empty vector, which owns no memory.
+impl Default for Tensor {
+    #[inline]
+    fn default() -> Self {
+        let shape = Shape::from_buf_and_len([0; 5], 1);
+        Self { dtype: DType::F32, shape, len: 0, data: Data::Inline(Default::default()), text: None }
+    }
+}
+
+impl PartialEq for Tensor {
+    fn eq(&self, other: &Self) -> bool {
+        if self.dtype != other.dtype || self.shape != other.shape {
+            return false;
+        }
+        match (self.strings(), other.strings()) {
+            (Ok(ours), Ok(theirs)) => ours.eq(theirs),
+            _ => std::ptr::eq(self.bytes(), other.bytes()) || self.bytes() == other.bytes(),
+        }
+    }
+}
+
+impl Eq for Tensor {}
+
+/// Reads only the ends of a large tensor, so that hashing weights takes constant time.
+impl Hash for Tensor {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        const SAMPLE: usize = 128;
+        (self.dtype, &self.shape).hash(state);
+        if let Ok(strings) = self.strings() {
+            strings.take(SAMPLE).for_each(|string| string.hash(state));
+        } else {
+            let bytes = self.bytes();
+            let sample = bytes.len().min(SAMPLE);
+            (&bytes[..sample], &bytes[bytes.len() - sample..]).hash(state);
+        }
+    }
+}
+
+/// The type, the shape and the first few elements.
+impl fmt::Debug for Tensor {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        const SHOWN: usize = 16;
+        let shown: Vec<String> = match self.strings() {
+            Ok(strings) => {
+                strings.take(SHOWN).map(|string| format!("\"{}\"", string.escape_ascii())).collect()
+            }
+            Err(_) => dispatch!(self.dtype.storage(), elements,
+                T => self.values::<T>().into_iter().flatten().take(SHOWN).map(T::to_string).collect(),
+                _ => Vec::new()),
+        };
+        let rest = if self.len > shown.len() { ", ..." } else { "" };
+        write!(f, "{}{:?} [{}{rest}]", self.dtype, self.shape, shown.join(", "))
+    }
+}
