@@ -2,6 +2,10 @@
 
 #![allow(unsafe_code)]
 
+mod block;
+mod isa;
 mod threads;
 
+pub use block::Block;
+pub use isa::Isa;
 pub use threads::{RequestGuard, Threads};

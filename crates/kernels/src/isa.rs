@@ -1,0 +1,281 @@
+//! Instruction sets, and the way to write a vector kernel once for all of them.
+//!
+//! A kernel is an `#[inline(always)]` function, generic over [`Vectors`], and [`vectorized!`] compiles a copy
+//! of it for each set. All that it calls, closures too, must be inlined into it, or else the vector
+//! operations there become function calls. Plain loops in it are auto-vectorized for the set.
+//!
+//! ```text
+//! #[inline(always)]
+//! fn square<S: Vectors>(simd: S, values: &mut [f32]) {
+//!     for chunk in values.chunks_mut(S::LANES) {
+//!         let x = simd.load_first(chunk);
+//!         simd.store_first(chunk, simd.mul_f32s(x, x));
+//!     }
+//! }
+//! vectorized!(isa, simd => square(simd, values));
+//! ```
+
+use std::{array, env, fmt};
+
+use pulp::Simd;
+use tensor::{Result, error};
+
+/// An instruction set that this CPU has.
+#[derive(Clone, Copy)]
+pub struct Isa(pub(crate) Set);
+
+/// Each variant holds the proof that the CPU has the set.
+#[derive(Clone, Copy)]
+pub(crate) enum Set {
+    #[cfg(target_arch = "x86_64")]
+    Avx512(pulp::x86::V4),
+    #[cfg(target_arch = "x86_64")]
+    Avx2(pulp::x86::V3),
+    #[cfg(target_arch = "aarch64")]
+    Neon(pulp::aarch64::Neon),
+    Portable,
+    /// AVX-512's lanes and registers in plain Rust, so that any machine tests that geometry.
+    #[cfg(test)]
+    Emulated,
+}
+
+/// Evaluates `$body` with `$simd` as the [`Vectors`] of an [`Isa`], compiled for that set.
+macro_rules! vectorized {
+    ($isa:expr, $simd:ident => $body:expr) => {
+        $crate::isa::with_vectors!($isa, $simd => $crate::isa::Vectors::enable($simd, #[inline(always)] || $body))
+    };
+}
+
+/// As [`vectorized!`], but `$body` is ordinary code, which calls [`Vectors::enable`] around its loops.
+macro_rules! with_vectors {
+    ($isa:expr, $simd:ident => $body:expr) => {
+        match $isa.0 {
+            #[cfg(target_arch = "x86_64")]
+            $crate::isa::Set::Avx512($simd) => $body,
+            #[cfg(target_arch = "x86_64")]
+            $crate::isa::Set::Avx2($simd) => $body,
+            #[cfg(target_arch = "aarch64")]
+            $crate::isa::Set::Neon($simd) => $body,
+            $crate::isa::Set::Portable => {
+                let $simd = pulp::Scalar128b;
+                $body
+            }
+            #[cfg(test)]
+            $crate::isa::Set::Emulated => {
+                let $simd = pulp::Scalar512b;
+                $body
+            }
+        }
+    };
+}
+
+pub(crate) use {vectorized, with_vectors};
+
+impl Isa {
+    pub const PORTABLE: Self = Self(Set::Portable);
+
+    /// The sets that this CPU has, best first.
+    pub fn available() -> Vec<Self> {
+        let sets = [
+            #[cfg(target_arch = "x86_64")]
+            pulp::x86::V4::try_new().map(Set::Avx512),
+            #[cfg(target_arch = "x86_64")]
+            pulp::x86::V3::try_new().map(Set::Avx2),
+            #[cfg(target_arch = "aarch64")]
+            pulp::aarch64::Neon::try_new().map(Set::Neon),
+            Some(Set::Portable),
+            #[cfg(test)]
+            Some(Set::Emulated),
+        ];
+        sets.into_iter().flatten().map(Self).collect()
+    }
+
+    /// The set that `FERROFLOW_ISA` names, or else the best one.
+    pub fn selected() -> Result<Self> {
+        Self::named(env::var_os("FERROFLOW_ISA").unwrap_or_default().to_string_lossy().trim())
+    }
+
+    fn named(name: &str) -> Result<Self> {
+        let available = Self::available();
+        let found = available.iter().find(|isa| name.is_empty() || isa.name().eq_ignore_ascii_case(name));
+        found.copied().ok_or_else(|| {
+            let names: Vec<_> = available.iter().map(|isa| isa.name()).collect();
+            error!(
+                InvalidArgument,
+                "FERROFLOW_ISA is \"{name}\", but this CPU has only: {}",
+                names.join(", ")
+            )
+        })
+    }
+
+    pub fn name(self) -> &'static str {
+        match self.0 {
+            #[cfg(target_arch = "x86_64")]
+            Set::Avx512(_) => "avx512",
+            #[cfg(target_arch = "x86_64")]
+            Set::Avx2(_) => "avx2",
+            #[cfg(target_arch = "aarch64")]
+            Set::Neon(_) => "neon",
+            Set::Portable => "portable",
+            #[cfg(test)]
+            Set::Emulated => "emulated",
+        }
+    }
+
+    /// The number of `f32` values in a vector.
+    #[inline]
+    pub fn lanes(self) -> usize {
+        vectorized!(self, simd => simd.lanes())
+    }
+}
+
+impl PartialEq for Isa {
+    fn eq(&self, other: &Self) -> bool {
+        self.name() == other.name()
+    }
+}
+
+impl Eq for Isa {}
+
+impl fmt::Display for Isa {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.pad(self.name())
+    }
+}
+
+impl fmt::Debug for Isa {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.pad(self.name())
+    }
+}
+
+/// The operations of [`pulp::Simd`], and replacements for those that are slow on some set.
+pub(crate) trait Vectors: Simd {
+    const LANES: usize = Self::F32_LANES;
+
+    /// Runs `body`, an `#[inline(always)]` closure, in a function compiled for this set.
+    #[inline(always)]
+    fn enable<R>(self, body: impl FnOnce() -> R) -> R {
+        body()
+    }
+
+    #[inline(always)]
+    fn lanes(self) -> usize {
+        Self::LANES
+    }
+
+    /// `a * b + c`, fused where the set can. In portable code, pulp's `mul_add_e_f32s` would call `fmaf`.
+    #[inline(always)]
+    fn fma(self, a: Self::f32s, b: Self::f32s, c: Self::f32s) -> Self::f32s {
+        self.add_f32s(self.mul_f32s(a, b), c)
+    }
+
+    /// Loads up to a vector's worth of `values`. The other lanes are zero.
+    #[inline(always)]
+    fn load_first(self, values: &[f32]) -> Self::f32s {
+        let lanes: [f32; 16] = array::from_fn(|lane| values.get(lane).copied().unwrap_or(0.0));
+        bytemuck::pod_read_unaligned(bytemuck::cast_slice(&lanes[..Self::LANES]))
+    }
+
+    /// Stores as many lanes as fit in `out`.
+    #[inline(always)]
+    fn store_first(self, out: &mut [f32], vector: Self::f32s) {
+        let lanes: &[f32] = bytemuck::cast_slice(array::from_ref(&vector));
+        // Pieces of constant size, because a copy of variable size would call `memcpy`.
+        let (count, mut done) = (out.len().min(Self::LANES), 0);
+        for piece in [16, 8, 4, 2, 1] {
+            if piece <= Self::LANES && count & piece != 0 {
+                out[done..][..piece].copy_from_slice(&lanes[done..][..piece]);
+                done += piece;
+            }
+        }
+    }
+}
+
+/// The methods that all of the hardware's sets share.
+#[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
+macro_rules! hardware_methods {
+    () => {
+        #[inline(always)]
+        fn enable<R>(self, body: impl FnOnce() -> R) -> R {
+            self.vectorize(body)
+        }
+
+        #[inline(always)]
+        fn fma(self, a: Self::f32s, b: Self::f32s, c: Self::f32s) -> Self::f32s {
+            self.mul_add_f32s(a, b, c)
+        }
+    };
+}
+
+#[cfg(target_arch = "x86_64")]
+impl Vectors for pulp::x86::V4 {
+    hardware_methods!();
+
+    #[inline(always)]
+    fn load_first(self, values: &[f32]) -> Self::f32s {
+        let mask = ((1u32 << values.len().min(16)) - 1) as u16;
+        // SAFETY: the mask enables only lanes inside the slice.
+        pulp::cast(unsafe { self.avx512f._mm512_maskz_loadu_ps(mask, values.as_ptr()) })
+    }
+
+    #[inline(always)]
+    fn store_first(self, out: &mut [f32], vector: Self::f32s) {
+        let mask = ((1u32 << out.len().min(16)) - 1) as u16;
+        // SAFETY: the mask enables only lanes inside the slice.
+        unsafe { self.avx512f._mm512_mask_storeu_ps(out.as_mut_ptr(), mask, pulp::cast(vector)) }
+    }
+}
+
+/// Keeps the default `store_first`, because AVX2's masked store takes some 20 cycles on AMD.
+#[cfg(target_arch = "x86_64")]
+impl Vectors for pulp::x86::V3 {
+    hardware_methods!();
+
+    #[inline(always)]
+    fn load_first(self, values: &[f32]) -> Self::f32s {
+        let count = self.splat_i32s(values.len().min(8) as i32);
+        let mask = self.less_than_i32s(pulp::cast([0, 1, 2, 3, 4, 5, 6, 7]), count);
+        // SAFETY: the mask enables only lanes inside the slice.
+        pulp::cast(unsafe { self.avx._mm256_maskload_ps(values.as_ptr(), pulp::cast(mask)) })
+    }
+}
+
+#[cfg(target_arch = "aarch64")]
+impl Vectors for pulp::aarch64::Neon {
+    hardware_methods!();
+}
+
+impl Vectors for pulp::Scalar128b {}
+
+#[cfg(test)]
+impl Vectors for pulp::Scalar512b {}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn names_select_sets() {
+        assert_eq!(Isa::named("").unwrap(), Isa::available()[0]);
+        assert_eq!(Isa::named("Portable").unwrap(), Isa::PORTABLE);
+        let message = Isa::named("sse").unwrap_err().to_string();
+        assert!(message.contains("\"sse\"") && message.contains("portable"), "{message}");
+    }
+
+    #[test]
+    fn partial_vectors_stay_inside_their_slices() {
+        for (isa, count) in
+            Isa::available().into_iter().flat_map(|isa| (0..20).map(move |count| (isa, count)))
+        {
+            let (mut loaded, mut stored) = ([9.0; 20], [0.0; 20]);
+            vectorized!(isa, simd => {
+                simd.store_first(&mut loaded, simd.load_first(&[1.0; 20][..count]));
+                simd.store_first(&mut stored[..count], simd.splat_f32s(1.0));
+            });
+            let expected: [f32; 20] = array::from_fn(|lane| f32::from(lane < count.min(isa.lanes())));
+            assert_eq!(stored, expected, "{isa}");
+            assert_eq!(loaded[..isa.lanes()], expected[..isa.lanes()], "{isa}");
+        }
+    }
+}
