@@ -44,6 +44,24 @@ impl OpData {
     ) -> Self {
         Self { name: name.into(), operands: operands.into(), attributes, location, ..Self::default() }
     }
+
+    /// `tf` for `tf.AddV2`.
+    pub fn dialect(&self) -> &str {
+        self.name.split('.').next().unwrap_or_default()
+    }
+
+    /// The name of the function or other symbol that the op defines.
+    pub fn symbol_name(&self) -> Option<&str> {
+        self.attributes.get("sym_name")?.as_str()
+    }
+
+    /// The declared type of a function.
+    pub fn function_type(&self) -> Option<&FunctionType> {
+        match self.attributes.get("function_type")? {
+            Attribute::Type(Type::Function(ty)) => Some(ty),
+            _ => None,
+        }
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -137,6 +155,8 @@ impl Default for Module {
 }
 
 impl Module {
+    pub const NAME: &str = "builtin.module";
+    pub const CALL: &str = "func.call";
     pub const FUNCTION: &str = "func.func";
     pub const RETURN: &str = "func.return";
 
@@ -183,6 +203,15 @@ impl Module {
 
     pub fn defining_op(&self, value: Value) -> Option<Op> {
         if let Origin::Result(op, _) = self[value].origin { Some(op) } else { None }
+    }
+
+    pub fn types(&self, values: &[Value]) -> Vec<Type> {
+        values.iter().map(|&value| self[value].ty.clone()).collect()
+    }
+
+    /// The types of an op's operands and results.
+    pub fn signature(&self, op: &OpData) -> FunctionType {
+        FunctionType { inputs: self.types(&op.operands), results: self.types(&op.results) }
     }
 
     /// Visits the ops of `block` in order, each before those of its regions.

@@ -1,0 +1,308 @@
+//! Parses MLIR text. This file has ops, values and regions; the custom forms are in [`crate::dialects`].
+
+mod attributes;
+mod dense;
+mod scanner;
+mod types;
+
+use cranelift_entity::EntityRef;
+use hashbrown::HashMap;
+use tensor::{Code, Error, Result};
+
+use crate::{Block, FunctionType, Location, Module, Name, Op, OpData, Type, Value, dialects};
+
+/// How much the splat constants of one file may expand to.
+const MAX_SPLAT_BYTES: usize = 1 << 32;
+/// How much text the uses of aliases may stand for, in a small file.
+const MAX_ALIAS_BYTES: usize = 1 << 24;
+
+/// Reads MLIR text, without verifying it. `file` names it in errors and locations.
+///
+/// Nesting may be [`MAX_NESTING`](crate::MAX_NESTING) deep, splat constants may expand to 4 GiB in all, and
+/// aliases to 16 MiB or 16 times the size of the text. A region has one block.
+pub fn parse(text: &str, file: &str) -> Result<Module> {
+    let text = text.strip_prefix('\u{feff}').unwrap_or(text);
+    let mut parser = Parser { text, file: file.into(), ..Parser::default() };
+    parser.advance(0);
+    let mut ops = Vec::new();
+    while !parser.rest().is_empty() {
+        if parser.sees("#") || parser.sees("!") {
+            parser.alias_definition()?;
+        } else {
+            ops.push(parser.op()?);
+        }
+    }
+    let mut module = parser.module;
+    if let [root] = ops[..]
+        && module[root].name == Module::NAME
+        && let [region] = module[root].regions[..]
+        && module[region].arguments.is_empty()
+    {
+        module.attributes = std::mem::take(&mut module[root].attributes);
+        ops = std::mem::take(&mut module[region].ops);
+    }
+    let body = module.body();
+    module[body].ops = ops;
+    Ok(module)
+}
+
+#[derive(Default)]
+pub(crate) struct Parser<'a> {
+    pub module: Module,
+    text: &'a str,
+    file: Name,
+    at: usize,
+    depth: usize,
+    lines: Lines,
+    /// For each name in scope, the first of its consecutive values and their number.
+    values: HashMap<&'a str, (Value, usize)>,
+    /// The names in scope, in the order of their definitions.
+    defined: Vec<&'a str>,
+    aliases: Option<HashMap<&'a str, usize>>,
+    alias_bytes: usize,
+    splat_bytes: usize,
+}
+
+/// The line breaks before the latest op, so that each is counted once.
+#[derive(Default)]
+struct Lines {
+    scanned: usize,
+    breaks: usize,
+    last_start: usize,
+}
+
+/// A use of a value, whose type is yet to be checked.
+#[derive(Clone, Copy)]
+pub(crate) struct Operand {
+    value: Value,
+    start: usize,
+}
+
+/// A name that is about to be defined, and where it stands.
+#[derive(Clone, Copy)]
+pub(crate) struct Binding<'a>(&'a str, usize);
+
+impl<'a> Parser<'a> {
+    fn alias_definition(&mut self) -> Result<()> {
+        let (start, name) = (self.at, self.advance(self.peek_sigil_name().len()));
+        self.expect("=")?;
+        if name.contains('.') {
+            return Err(self.error_at(start, "the name of an alias cannot hold a dot"));
+        }
+        if self.aliases().get(name).copied().is_some_and(|first| first != self.at) {
+            return Err(self.error_at(start, format_args!("the alias {name} is defined twice")));
+        }
+        // Stack traces are long chains of locations, of which a use reads only the head.
+        if self.eat_keyword("loc") { self.skip_group() } else { self.attribute().map(drop) }
+    }
+
+    fn here(&mut self) -> Location {
+        let lines = &mut self.lines;
+        for offset in memchr::memchr_iter(b'\n', &self.text.as_bytes()[lines.scanned..self.at]) {
+            (lines.breaks, lines.last_start) = (lines.breaks + 1, lines.scanned + offset + 1);
+        }
+        lines.scanned = self.at;
+        let (line, column) = (lines.breaks + 1, self.at - lines.last_start + 1);
+        Location::Text { file: self.file.clone(), line: line as u32, column: column as u32 }
+    }
+
+    pub fn binding(&mut self) -> Result<Binding<'a>> {
+        if !self.sees("%") || self.peek_sigil_name().len() == 1 {
+            return Err(self.expected("a value, such as %0"));
+        }
+        let start = self.at;
+        Ok(Binding(self.advance(self.peek_sigil_name().len()), start))
+    }
+
+    fn define(&mut self, Binding(name, start): Binding<'a>, first: Value, count: usize) -> Result<()> {
+        if self.values.insert(name, (first, count)).is_some() {
+            return Err(self.error_at(start, format_args!("{name} is defined twice")));
+        }
+        self.defined.push(name);
+        Ok(())
+    }
+
+    /// `%a` or `%a#1`.
+    pub fn operand(&mut self) -> Result<Operand> {
+        let Binding(name, start) = self.binding()?;
+        let is_indexed = self.text[start + name.len()..].starts_with('#') && self.eat("#");
+        let index = if is_indexed { self.count()? } else { 0 };
+        match self.values.get(name) {
+            Some(&(first, count)) if index < count => {
+                Ok(Operand { value: Value::new(first.index() + index), start })
+            }
+            Some((_, count)) => Err(self.error_at(start, format_args!("{name} has only {count} results"))),
+            None => Err(self.error_at(start, format_args!("{name} is not defined at this point"))),
+        }
+    }
+
+    /// Any number of operands, without brackets.
+    pub fn operands(&mut self) -> Result<Vec<Operand>> {
+        if self.sees("%") { self.separated(Self::operand) } else { Ok(Vec::new()) }
+    }
+
+    /// Gives `op` its operands, which must have exactly the given types.
+    pub fn resolve(&self, op: &mut OpData, operands: &[Operand], types: &[Type]) -> Result<()> {
+        if operands.len() != types.len() {
+            let start = operands.first().map_or(self.lines.scanned, |operand| operand.start);
+            let message =
+                format!("{} has {} operands, but types for {}", op.name, operands.len(), types.len());
+            return Err(self.error_at(start, message));
+        }
+        for (&Operand { value, start }, used) in operands.iter().zip(types) {
+            let defined = &self.module[value].ty;
+            if defined != used {
+                return Err(
+                    self.error_at(start, format_args!("this value is {defined}, but is used as {used}"))
+                );
+            }
+            op.operands.push(value);
+        }
+        Ok(())
+    }
+
+    /// `%a, %b : T, U`, or nothing.
+    pub fn typed_operands(&mut self, op: &mut OpData) -> Result<()> {
+        let operands = self.operands()?;
+        if operands.is_empty() {
+            return Ok(());
+        }
+        self.expect(":")?;
+        let types = self.separated(Self::ty)?;
+        self.resolve(op, &operands, &types)
+    }
+
+    /// `: (T, U) -> V`, which settles the operands and tells the results.
+    pub fn signature(&mut self, op: &mut OpData, operands: &[Operand]) -> Result<Vec<Type>> {
+        let start = self.at;
+        let Type::Function(signature) = self.colon_type()? else {
+            return Err(self.error_at(start, "expected a function type, such as (i32) -> i32"));
+        };
+        let FunctionType { inputs, results } = std::sync::Arc::unwrap_or_clone(signature);
+        self.resolve(op, operands, &inputs)?;
+        Ok(results)
+    }
+
+    /// Adds an optional `{a = 1, b}` to the attributes of `op`.
+    pub fn op_attributes(&mut self, op: &mut OpData) -> Result<()> {
+        op.attributes = self.attributes_beside(&op.attributes)?;
+        Ok(())
+    }
+
+    /// `{ ops }`. Its arguments are those given, or else those of a label such as `^bb0(%a: i32):`.
+    pub fn region(&mut self, mut arguments: Vec<(Binding<'a>, Type)>) -> Result<Block> {
+        self.expect("{")?;
+        if arguments.is_empty() && self.sees("^") {
+            arguments = self.label()?;
+        }
+        let (block, outer) = (self.module.add_block([]), self.defined.len());
+        for (name, ty) in arguments {
+            let value = self.module.add_argument(block, ty);
+            self.define(name, value, 1)?;
+        }
+        while !self.eat("}") {
+            let op = self.nested(Self::op)?;
+            self.module[block].ops.push(op);
+        }
+        for name in self.defined.drain(outer..) {
+            self.values.remove(name);
+        }
+        Ok(block)
+    }
+
+    fn label(&mut self) -> Result<Vec<(Binding<'a>, Type)>> {
+        self.advance(self.peek_sigil_name().len());
+        let argument = |p: &mut Self| Ok(((p.binding()?, p.colon_type()?), p.location()?).0);
+        let arguments = if self.sees("(") { self.delimited("()", argument)? } else { Vec::new() };
+        self.expect(":")?;
+        Ok(arguments)
+    }
+
+    fn op(&mut self) -> Result<Op> {
+        let start = self.at;
+        let mut names = Vec::new();
+        if self.sees("%") {
+            names = self.separated(|p| Ok((p.binding()?, if p.eat(":") { p.count::<u32>()? } else { 1 })))?;
+            self.expect("=")?;
+        }
+        let op = if self.sees("\"") { self.generic_op()? } else { self.custom_op()? };
+        self.bind_results(op, &names, start)?;
+        Ok(op)
+    }
+
+    fn bind_results(&mut self, op: Op, names: &[(Binding<'a>, u32)], start: usize) -> Result<()> {
+        let (named, results) =
+            (names.iter().map(|name| name.1 as usize).sum::<usize>(), self.module[op].results.len());
+        if !names.is_empty() && (named != results || names.iter().any(|name| name.1 == 0)) {
+            let op = &self.module[op].name;
+            return Err(
+                self.error_at(start, format_args!("{op} has {results} results, but {named} are named"))
+            );
+        }
+        let mut next = 0;
+        for &(name, count) in names {
+            self.define(name, self.module[op].results[next], count as usize)?;
+            next += count as usize;
+        }
+        Ok(())
+    }
+
+    fn custom_op(&mut self) -> Result<Op> {
+        let name = self.peek_word();
+        let implied = |dialect| dialects::find(&format!("{dialect}.{name}"));
+        let form = dialects::find(name).or_else(|| implied("builtin")).or_else(|| implied("func"));
+        let Some((form, (parse, _))) = form.and_then(|form| Some((form, form.syntax?))) else {
+            return Err(match name {
+                "" if self.sees("^") => self.second_block(),
+                "" => self.expected(if self.depth == 0 { "an op" } else { "an op or '}'" }),
+                _ => {
+                    self.error(format_args!("{name} has no custom syntax; write it as \"{name}\"(...) : ..."))
+                }
+            });
+        };
+        let mut op = OpData { name: Name::new_static(form.name), location: self.here(), ..OpData::default() };
+        self.advance(name.len());
+        let results = parse(self, &mut op)?;
+        self.finish(op, results)
+    }
+
+    pub fn generic_op(&mut self) -> Result<Op> {
+        if !self.sees("\"") || self.sees("\"\"") {
+            return Err(self.expected("the name of an op in quotes"));
+        }
+        let mut op = OpData { location: self.here(), name: self.name()?, ..OpData::default() };
+        let operands = self.delimited("()", Self::operand)?;
+        if self.sees("[") {
+            return Err(self.second_block());
+        }
+        if self.eat("<") {
+            self.op_attributes(&mut op)?;
+            self.expect(">")?;
+        }
+        if self.sees("(") {
+            op.regions = self.delimited("()", |p| p.region(Vec::new()))?.into();
+        }
+        // In the generic form, a declaration has an empty region.
+        if let (Module::FUNCTION, &[body]) = (op.name.as_str(), &op.regions[..])
+            && self.module[body].ops.is_empty()
+            && self.module[body].arguments.is_empty()
+        {
+            op.regions.clear();
+        }
+        self.op_attributes(&mut op)?;
+        let results = self.signature(&mut op, &operands)?;
+        self.finish(op, results)
+    }
+
+    fn finish(&mut self, mut op: OpData, results: Vec<Type>) -> Result<Op> {
+        match self.location()? {
+            Location::Unknown => {}
+            location => op.location = location,
+        }
+        Ok(self.module.add_op(op, results))
+    }
+
+    fn second_block(&self) -> Error {
+        Error::new(Code::Unimplemented, self.error("a region may have only one block").message())
+    }
+}
