@@ -44,8 +44,8 @@ pub(super) const OPS: &[OpForm] = &[
 ];
 
 const DEFAULT_PARALLEL_ITERATIONS: i64 = 10;
-/// Far more branches than any `Case` has, so that a few bytes of text cannot ask for gigabytes.
-const MAX_SWITCH_OUTPUTS: i64 = 1 << 16;
+/// More than a result takes in memory, with the copies of its type that are made on the way.
+const BYTES_PER_RESULT: usize = 1024;
 
 /// The values before the first control.
 fn data<'v>(module: &Module, values: &'v [Value]) -> &'v [Value] {
@@ -309,8 +309,7 @@ fn verify_switch(v: &Verifier, op: &OpData) -> Result<()> {
 }
 
 fn switch_outputs(op: &OpData) -> Option<usize> {
-    let count = op.attributes.get("num_outs")?.as_int()?;
-    (1..=MAX_SWITCH_OUTPUTS).contains(&count).then_some(count as usize)
+    op.attributes.get("num_outs")?.as_int()?.try_into().ok().filter(|&count| count > 0)
 }
 
 /// `%data, %index of 3 (%control) : T`.
@@ -319,16 +318,15 @@ fn parse_switch_n(p: &mut Parser, op: &mut OpData) -> Result<Vec<Type>> {
     p.expect_keyword("of")?;
     let start = p.position();
     op.attributes.set("num_outs", Attribute::Int(p.count()?, DType::I64));
-    if switch_outputs(op).is_none() {
-        return Err(p.error_at(start, format_args!("expected 1 to {MAX_SWITCH_OUTPUTS} outputs")));
-    }
+    let count = switch_outputs(op).ok_or_else(|| p.error_at(start, "expected at least one output"))?;
+    p.charge_splat(count, BYTES_PER_RESULT)?;
     operands.extend(parse_controls(p)?);
     parse_types(p, op, &operands)
 }
 
 fn print_switch_n<'p, 'a>(p: &'p mut Printer<'a>, op: &OpData) -> Printed<'p, 'a> {
     let (inputs, controls) = op.operands.split_at_checked(2)?;
-    p.put(" ").values(inputs).put(" of ").put(switch_outputs(op)?);
+    p.put(" ").values(inputs).put(" of ").put(switch_outputs(op).filter(|&count| count < op.results.len())?);
     if !controls.is_empty() {
         p.put(" (").values(controls).put(")");
     }

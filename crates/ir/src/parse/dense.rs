@@ -92,7 +92,8 @@ impl Parser<'_> {
     /// The bytes of all elements, or of one. Booleans are packed eight to a byte.
     fn hex(&mut self, dtype: DType, count: usize) -> Result<Vec<u8>> {
         let start = self.at;
-        let bytes = self.raw_string()?.strip_prefix("0x").and_then(|digits| const_hex::decode(digits).ok());
+        let bytes =
+            self.raw_string()?.strip_prefix("0x").and_then(|digits| base16ct::mixed::decode_vec(digits).ok());
         let bytes = bytes.ok_or_else(|| self.error_at(start, "expected \"0x\" and pairs of hex digits"))?;
         match bytes[..] {
             _ if dtype != DType::Bool => Ok(bytes),
@@ -104,10 +105,11 @@ impl Parser<'_> {
         }
     }
 
-    fn charge_splat(&mut self, count: usize, size: usize) -> Result<()> {
+    /// Counts `count` copies of `size` bytes that the text spells only once.
+    pub fn charge_splat(&mut self, count: usize, size: usize) -> Result<()> {
         self.splat_bytes = self.splat_bytes.saturating_add(count.saturating_mul(size));
         if self.splat_bytes > MAX_SPLAT_BYTES {
-            return Err(self.over_limit("the file's splat constants expand to over the limit of 4 GiB"));
+            return Err(self.over_limit("the file's splats expand to over the limit of 4 GiB"));
         }
         Ok(())
     }

@@ -204,7 +204,7 @@ fn write_nested<T>(
 fn write_hex(f: &mut Formatter, bytes: &[u8]) -> fmt::Result {
     f.write_str("\"0x")?;
     for chunk in bytes.chunks(1 << 16) {
-        f.write_str(&const_hex::encode_upper(chunk))?;
+        f.write_str(&base16ct::upper::encode_string(chunk))?;
     }
     f.write_char('"')
 }
