@@ -1,0 +1,3 @@
+//! From a TensorFlow graph to bytecode: import, passes and emission.
+
+pub mod passes;

@@ -1,0 +1,98 @@
+//! The two kinds of op that compute something, and the hooks that they are called through.
+
+use ir::{Attributes, Value};
+use kernels::Isa;
+use runtime::Kernel;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use tensor::{DType, Result, error};
+
+use crate::{Builder, Declaration, Fact, Values};
+
+/// An op that stands for others, and inherits their shape rules, kernels and fusions.
+pub trait Composite: Declaration {
+    /// The operands have been checked against the declaration. Their shapes may be unknown.
+    fn expand(&self, b: &mut Builder, operands: &[Value]) -> Result<Values>;
+}
+
+/// An op with a kernel of its own.
+pub trait Primitive: Declaration + Serialize + DeserializeOwned {
+    /// Whether the results hold only copies of elements of the operands that share their type attribute.
+    /// The compiler then follows symbolic dimensions through the op by running its kernel.
+    const MOVES_ELEMENTS: bool = false;
+
+    /// For an op whose declaration cannot express its result types.
+    fn result_types(attributes: &Attributes, operands: &[DType]) -> Result<Vec<DType>> {
+        Self::DEF.result_types(attributes, operands)
+    }
+
+    /// Records what is certain of the results if the op succeeds. It may stop at any point with `None`:
+    /// invalid operands are for the kernel to refuse, since the op may never run.
+    fn infer(&self, operands: &[&Fact], results: &mut [Fact]) -> Option<()>;
+
+    /// Something cheaper that gives the same results, if there is one.
+    fn simplify(&self, _b: &mut Builder, _operands: &[Value]) -> Result<Option<Values>> {
+        Ok(None)
+    }
+
+    /// Runs once, at load. The kernel must take operands of any rank and shape, or refuse them.
+    fn bind(self, cx: &Bind) -> Result<Kernel>;
+}
+
+/// What is settled before a kernel first runs.
+pub struct Bind<'a> {
+    pub isa: Isa,
+    pub operand_types: &'a [DType],
+}
+
+pub fn expand<T: Composite>(attributes: &Attributes, b: &mut Builder, operands: &[Value]) -> Result<Values> {
+    T::read(attributes)?.expand(b, operands)
+}
+
+type Infer = fn(&Attributes, &[&Fact], &mut [Fact]) -> Result<()>;
+type Simplify = fn(&Attributes, &mut Builder, &[Value]) -> Result<Option<Values>>;
+
+/// A [`Primitive`]'s compile-time methods, without its type.
+pub struct PrimitiveHooks {
+    pub(crate) moves_elements: bool,
+    pub(crate) result_types: fn(&Attributes, &[DType]) -> Result<Vec<DType>>,
+    /// Keeps only the attributes that the op reads, defaults included, so that equal ops look equal.
+    pub(crate) normalize: fn(&Attributes) -> Result<Attributes>,
+    pub(crate) infer: Infer,
+    pub(crate) simplify: Simplify,
+    pub(crate) bind: fn(&Attributes, &Bind) -> Result<Kernel>,
+    /// The attributes as bytecode holds them.
+    pub encode: fn(&Attributes) -> Result<Vec<u8>>,
+}
+
+impl PrimitiveHooks {
+    pub(crate) const fn of<T: Primitive>() -> Self {
+        Self {
+            moves_elements: T::MOVES_ELEMENTS,
+            result_types: T::result_types,
+            normalize: |attributes| Ok(T::read(attributes)?.write()),
+            infer: |attributes, operands, results| {
+                T::read(attributes).map(|op| _ = op.infer(operands, results))
+            },
+            simplify: |attributes, b, operands| T::read(attributes)?.simplify(b, operands),
+            bind: |attributes, cx| T::read(attributes)?.bind(cx),
+            encode: |attributes| postcard::to_allocvec(&T::read(attributes)?).map_err(corrupt),
+        }
+    }
+}
+
+/// An entry in the table of kernels.
+pub struct KernelDef {
+    pub(crate) name: &'static str,
+    pub(crate) bind: fn(&[u8], &Bind) -> Result<Kernel>,
+}
+
+impl KernelDef {
+    pub(crate) const fn of<T: Primitive>() -> Self {
+        Self { name: T::NAME, bind: |bytes, cx| postcard::from_bytes::<T>(bytes).map_err(corrupt)?.bind(cx) }
+    }
+}
+
+fn corrupt(cause: postcard::Error) -> tensor::Error {
+    error!(Internal, "corrupt attributes in bytecode: {cause}")
+}

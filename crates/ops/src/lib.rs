@@ -1,0 +1,40 @@
+//! Every op, declared once: operands, attributes, effects, and either an expansion into other ops or a shape
+//! rule and a kernel.
+//!
+//! An op is one [`op!`] and one `impl` in a file under `families`, and a name in that file's `family!` list.
+//! The lists feed two tables: [`find`] for the compiler, and [`bind`] for loading bytecode.
+
+#[macro_use]
+mod framework;
+pub mod families;
+
+use std::sync::LazyLock;
+
+pub use framework::attribute::{AttributeValue, Symbol};
+pub use framework::builder::{Builder, Mode, Target, Values};
+pub use framework::definition::{Arg, AttributeDef, Behavior, Count, Declaration, Effects, OpDef};
+pub use framework::dim::{Dim, Dims, Extent};
+pub use framework::fact::{Contents, Fact};
+pub use framework::primitive::{Bind, Composite, Primitive, PrimitiveHooks};
+use hashbrown::HashMap;
+use kernels::Isa;
+use runtime::{Kernel, KernelSpec};
+use tensor::{Result, error};
+
+/// The declaration of the op of this name, such as `tf.AddV2`.
+pub fn find(name: &str) -> Option<&'static OpDef> {
+    static TABLE: LazyLock<HashMap<&str, &OpDef>> = LazyLock::new(|| all().map(|op| (op.name, op)).collect());
+    TABLE.get(name).copied()
+}
+
+pub fn all() -> impl Iterator<Item = &'static OpDef> {
+    families::OPS.iter().copied().flatten()
+}
+
+/// Makes the kernel of an instruction. Nothing that this refers to needs the compiler.
+pub fn bind(spec: &KernelSpec, isa: Isa) -> Result<Kernel> {
+    let mut kernels = families::KERNELS.iter().copied().flatten().flatten();
+    let kernel = kernels.find(|kernel| kernel.name == spec.name);
+    let kernel = kernel.ok_or_else(|| error!(Unimplemented, "{} has no kernel", spec.name))?;
+    (kernel.bind)(&spec.attributes, &Bind { isa, operand_types: &spec.operand_types })
+}
