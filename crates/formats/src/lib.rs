@@ -1,1 +1,22 @@
 //! Turns the bytes of TensorFlow's files into plain structs, and back.
+//!
+//! Every file is untrusted. Sizes are checked before anything is allocated, and an error names the file and
+//! the cause.
+
+mod checkpoint;
+mod files;
+mod graph;
+pub mod json;
+mod locate;
+pub mod npy;
+pub mod predict;
+pub mod proto;
+mod saved_model;
+mod tensor_proto;
+mod text;
+
+pub use checkpoint::Checkpoint;
+pub use files::{ReadScope, write_atomically};
+pub use graph::Graph;
+pub use locate::{ModelPath, locate};
+pub use saved_model::{Asset, Encoding, SavedModel, Saver, Signature, TensorInfo};

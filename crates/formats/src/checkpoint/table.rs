@@ -1,0 +1,75 @@
+//! The sorted table that a checkpoint's index is stored in, which has LevelDB's layout.
+
+use std::collections::HashMap;
+
+use bytes::Bytes;
+use prost::encoding::decode_varint;
+use tensor::{Error, Result, ensure, error};
+
+use super::Checksum;
+
+const FOOTER_BYTES: usize = 48;
+const MAGIC: [u8; 8] = 0xdb47_7524_8b80_fb57_u64.to_le_bytes();
+/// After each block come its compression, in one byte, and its checksum.
+const TRAILER_BYTES: usize = 5;
+/// Snappy expands at most 22 times, and a key is stored whole every 16 entries.
+const MAX_EXPANSION: usize = 32;
+
+pub(super) fn read(file: &Bytes) -> Result<HashMap<Vec<u8>, Bytes>> {
+    let footer = file.last_chunk::<FOOTER_BYTES>().filter(|footer| footer.ends_with(&MAGIC));
+    let mut footer =
+        &footer.ok_or_else(|| error!(DataLoss, "it is truncated, or not a checkpoint's index"))?[..];
+    let (_meta_index, index) = (handle(&mut footer)?, handle(&mut footer)?);
+    let (mut table, mut end) = (HashMap::new(), 0);
+    for (_, value) in entries(&block(file, index)?)? {
+        let (offset, size) = handle(&mut &value[..])?;
+        ensure!(offset >= end, DataLoss, "its blocks overlap");
+        table.extend(entries(&block(file, (offset, size))?)?);
+        end = offset + size;
+    }
+    Ok(table)
+}
+
+fn malformed() -> Error {
+    error!(DataLoss, "it is corrupt: a block is malformed")
+}
+
+fn varint(bytes: &mut &[u8]) -> Result<usize> {
+    decode_varint(bytes).ok().and_then(|number| number.try_into().ok()).ok_or_else(malformed)
+}
+
+/// A block's offset and size.
+fn handle(bytes: &mut &[u8]) -> Result<(usize, usize)> {
+    Ok((varint(bytes)?, varint(bytes)?))
+}
+
+fn block(file: &Bytes, (offset, size): (usize, usize)) -> Result<Bytes> {
+    let parts = file.get(offset..).and_then(|rest| rest.split_at_checked(size));
+    let parts = parts.and_then(|(contents, rest)| Some((contents, *rest.first_chunk::<TRAILER_BYTES>()?)));
+    let (contents, [compression, checksum @ ..]) = parts.ok_or_else(malformed)?;
+    Checksum::new().add(contents).add(&[compression]).verify(u32::from_le_bytes(checksum))?;
+    match compression {
+        0 => Ok(file.slice_ref(contents)),
+        1 if snap::raw::decompress_len(contents).is_ok_and(|length| length <= size * MAX_EXPANSION) => {
+            snap::raw::Decoder::new().decompress_vec(contents).map(Bytes::from).map_err(|_| malformed())
+        }
+        _ => Err(malformed()),
+    }
+}
+
+/// Each key is stored as the length that it shares with the one before, and the rest.
+fn entries(block: &Bytes) -> Result<Vec<(Vec<u8>, Bytes)>> {
+    // The block ends in offsets for binary search, and their count.
+    let (body, count) = block.split_last_chunk().ok_or_else(malformed)?;
+    let length = body.len().checked_sub(4 * u32::from_le_bytes(*count) as usize).ok_or_else(malformed)?;
+    let (mut rest, mut key, mut entries) = (&body[..length], Vec::new(), Vec::new());
+    let mut budget = length * MAX_EXPANSION;
+    while !rest.is_empty() {
+        let (shared, unshared, size) = (varint(&mut rest)?, varint(&mut rest)?, varint(&mut rest)?);
+        key.truncate(shared);
+        key.extend_from_slice(rest.split_off(..unshared).ok_or_else(malformed)?);
+        budget = budget.checked_sub(key.len()).ok_or_else(malformed)?;
+        entries.push((key.clone(), block.slice_ref(rest.split_off(..size).ok_or_else(malformed)?)));
+    }
+    Ok(entries)
+}

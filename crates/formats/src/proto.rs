@@ -1,0 +1,54 @@
+//! TensorFlow's protobuf messages, cut down to the fields that Ferroflow reads.
+//!
+//! Byte fields are views of the buffer that was decoded, so weights are not copied. Graphs, functions and
+//! attribute values stay encoded inside their parents until they are asked for.
+
+use std::path::Path;
+
+use bytes::Bytes;
+use prost::Message;
+use tensor::{Result, ensure, error};
+
+pub use self::generated::*;
+pub use crate::tensor_proto::dtype;
+use crate::{files, text};
+
+mod generated {
+    include!(concat!(env!("OUT_DIR"), "/tensorflow.rs"));
+
+    pub mod serving {
+        include!(concat!(env!("OUT_DIR"), "/tensorflow.serving.rs"));
+    }
+}
+
+/// Decodes the binary form of a message, which errors call `what`.
+pub(crate) fn decode<M: Message + Default>(bytes: Bytes, what: &str) -> Result<M> {
+    M::decode(bytes)
+        .map_err(|cause| error!(DataLoss, "not a valid {what}: it may be truncated or corrupt ({cause})"))
+}
+
+/// The binary form of the `message` in a file, which holds the text form if its name ends in `.pbtxt`.
+pub(crate) fn read(path: &Path, message: &str) -> Result<Bytes> {
+    let bytes = files::read(path)?;
+    ensure!(!bytes.is_empty(), DataLoss, "{}: the file is empty", path.display());
+    if path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("pbtxt")) {
+        return text::to_binary(bytes, message).map_err(|error| error.at(path.display()));
+    }
+    Ok(bytes.into())
+}
+
+impl Attr {
+    /// Decodes the value.
+    pub fn get(&self) -> Result<attr_value::Value> {
+        let attribute: AttrValue = decode(self.value.clone(), "attribute")?;
+        attribute.value.ok_or_else(|| error!(InvalidArgument, "attribute {:?} has no value", self.key))
+    }
+}
+
+impl NodeDef {
+    /// Decodes the value of an attribute, if the node has it.
+    pub fn attribute(&self, name: &str) -> Result<Option<attr_value::Value>> {
+        // As in any map, the last entry wins.
+        self.attr.iter().rfind(|attr| attr.key == name).map(Attr::get).transpose()
+    }
+}

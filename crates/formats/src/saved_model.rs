@@ -1,0 +1,202 @@
+//! One MetaGraph of a SavedModel folder.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::{Path, PathBuf};
+
+use bytes::Bytes;
+use tensor::{DType, Error, PartialShape, Result, Tensor, bail, ensure, error};
+
+use crate::proto::{self, AssetFileDef, MetaGraphDef, SignatureDef};
+use crate::{Checkpoint, Graph, ReadScope};
+
+pub(crate) const MAIN_FILES: [&str; 2] = ["saved_model.pb", "saved_model.pbtxt"];
+const INIT_SIGNATURE: &str = "__saved_model_init_op";
+const TRAIN_SIGNATURE: &str = "__saved_model_train_op";
+/// Where TF1 names the init op, in the order in which its loader looks.
+const INIT_COLLECTIONS: [&str; 2] = ["saved_model_main_op", "legacy_init_op"];
+const ASSET_COLLECTION: &str = "saved_model_assets";
+
+#[derive(Debug)]
+pub struct SavedModel {
+    pub folder: PathBuf,
+    /// Its own folder and, since model caches are made of links, the one that `saved_model.pb` leads to.
+    pub scope: ReadScope,
+    pub graph: Graph,
+    pub tags: Vec<String>,
+    /// The release that wrote it, such as `2.21.0`. Empty if the file does not say.
+    pub tensorflow_version: String,
+    /// Without the entries that only name the init op and the train op.
+    pub signatures: BTreeMap<String, Signature>,
+    /// The node that TensorFlow runs once, after restoring the variables.
+    pub init_op: Option<String>,
+    pub saver: Option<Saver>,
+    pub assets: Vec<Asset>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Signature {
+    /// In the order of their names, like the outputs.
+    pub inputs: Vec<TensorInfo>,
+    pub outputs: Vec<TensorInfo>,
+    /// Such as `tensorflow/serving/predict`.
+    pub method: String,
+}
+
+/// An input or output of a signature.
+#[derive(Clone, Debug)]
+pub struct TensorInfo {
+    pub name: String,
+    pub encoding: Encoding,
+    /// `None` where the signature gives none, or one that is not supported.
+    pub dtype: Option<DType>,
+    pub shape: PartialShape,
+    /// The value of an input that a request leaves out.
+    pub default: Option<Tensor>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Encoding {
+    /// One tensor of the graph, such as `x:0`.
+    Dense(String),
+    Sparse,
+    /// A ragged tensor or another that is made of several.
+    Composite,
+}
+
+#[derive(Clone, Debug)]
+pub struct Saver {
+    pub restore_op: String,
+    /// The tensor that is fed the checkpoint's prefix.
+    pub filename_tensor: String,
+}
+
+/// A file whose path TensorFlow feeds to `tensor` when it restores and initializes the model.
+#[derive(Clone, Debug)]
+pub struct Asset {
+    pub tensor: String,
+    /// The model chose it, so it is read only through [`ReadScope::resolve`].
+    pub path: PathBuf,
+}
+
+/// The file that makes a folder a SavedModel.
+pub(crate) fn main_file(folder: &Path) -> Option<PathBuf> {
+    MAIN_FILES.iter().map(|name| folder.join(name)).find(|path| path.symlink_metadata().is_ok())
+}
+
+impl SavedModel {
+    /// Opens the MetaGraph with exactly these tags. Without any, it is the only one or that tagged `serve`.
+    pub fn open(folder: &Path, tags: Option<&[String]>) -> Result<Self> {
+        let path = main_file(folder).ok_or_else(|| {
+            error!(NotFound, "{}: no saved_model.pb or saved_model.pbtxt", folder.display())
+        })?;
+        let bytes = proto::read(&path, "SavedModel")?;
+        let target = path.canonicalize().map_err(|cause| Error::io(&path, cause))?;
+        let mut scope = ReadScope::default();
+        scope.allow(folder)?;
+        scope.allow(target.parent().unwrap_or(folder))?;
+        Self::decode(bytes, tags, folder, scope).map_err(|error| error.at(path.display()))
+    }
+
+    fn decode(bytes: Bytes, tags: Option<&[String]>, folder: &Path, scope: ReadScope) -> Result<Self> {
+        let model: proto::SavedModel = proto::decode(bytes, "SavedModel")?;
+        let meta = choose(model.meta_graphs, tags)?;
+        let (init_op, assets) = (init_op(&meta)?, assets(&meta, folder)?);
+        let info = meta.meta_info_def.unwrap_or_default();
+        let signatures = meta.signature_def.into_iter();
+        let signatures = signatures.filter(|(key, _)| key != INIT_SIGNATURE && key != TRAIN_SIGNATURE);
+        let signatures = signatures.map(|(key, def)| {
+            let signature = signature(def).map_err(|error| error.at(format_args!("signature {key:?}")))?;
+            Ok((key, signature))
+        });
+        let saver = meta.saver_def.filter(|saver| !saver.restore_op_name.is_empty());
+        Ok(Self {
+            folder: folder.into(),
+            scope,
+            graph: Graph::decode(meta.graph_def)?,
+            tags: info.tags,
+            tensorflow_version: info.tensorflow_version,
+            signatures: signatures.collect::<Result<_>>()?,
+            init_op,
+            saver: saver.map(|def| Saver {
+                restore_op: def.restore_op_name,
+                filename_tensor: def.filename_tensor_name,
+            }),
+            assets,
+        })
+    }
+
+    /// Where the checkpoint is, if the model has one.
+    pub fn checkpoint_prefix(&self) -> PathBuf {
+        self.folder.join("variables").join("variables")
+    }
+
+    /// Opens the checkpoint. A model without variables needs none, so its absence is left to the caller.
+    pub fn checkpoint(&self) -> Result<Checkpoint> {
+        Checkpoint::open_within(&self.checkpoint_prefix(), Some(self.scope.clone()))
+    }
+}
+
+fn choose(mut graphs: Vec<MetaGraphDef>, tags: Option<&[String]>) -> Result<MetaGraphDef> {
+    ensure!(!graphs.is_empty(), DataLoss, "it holds no MetaGraph: it is truncated, or not a SavedModel");
+    if tags.is_none() && graphs.len() == 1 {
+        return Ok(graphs.remove(0));
+    }
+    let wanted = tags.map_or(BTreeSet::from(["serve"]), |tags| tags.iter().map(String::as_str).collect());
+    let sets: Vec<BTreeSet<&str>> = (graphs.iter())
+        .map(|graph| graph.meta_info_def.iter().flat_map(|info| &info.tags).map(String::as_str).collect())
+        .collect();
+    let Some(index) = sets.iter().position(|set| *set == wanted) else {
+        let sets: Vec<_> = sets.iter().map(|set| format!("{set:?}")).collect();
+        bail!(NotFound, "no MetaGraph has the tags {wanted:?}; the tag sets are {}", sets.join(", "));
+    };
+    Ok(graphs.swap_remove(index))
+}
+
+fn init_op(meta: &MetaGraphDef) -> Result<Option<String>> {
+    if let Some(signature) = meta.signature_def.get(INIT_SIGNATURE) {
+        let output = signature.outputs.get(INIT_SIGNATURE);
+        let output = output.ok_or_else(|| error!(DataLoss, "signature {INIT_SIGNATURE:?} names no op"))?;
+        return Ok(Some(output.name.clone()));
+    }
+    let Some((key, collection)) =
+        INIT_COLLECTIONS.iter().find_map(|key| meta.collection_def.get_key_value(*key))
+    else {
+        return Ok(None);
+    };
+    match collection.node_list.as_ref().map_or(&[][..], |list| &list.value) {
+        [name] => Ok(Some(name.clone())),
+        names => bail!("collection {key:?} must name one op, but names {}", names.len()),
+    }
+}
+
+fn assets(meta: &MetaGraphDef, folder: &Path) -> Result<Vec<Asset>> {
+    let asset = |def: AssetFileDef| Asset {
+        tensor: def.tensor_info.unwrap_or_default().name,
+        path: folder.join("assets").join(def.filename),
+    };
+    if !meta.asset_file_def.is_empty() {
+        return Ok(meta.asset_file_def.iter().cloned().map(asset).collect());
+    }
+    let list = meta.collection_def.get(ASSET_COLLECTION).and_then(|collection| collection.any_list.as_ref());
+    let entries = list.into_iter().flat_map(|list| &list.value);
+    entries.map(|any| proto::decode(any.value.clone().into(), "asset entry").map(asset)).collect()
+}
+
+fn signature(def: SignatureDef) -> Result<Signature> {
+    let infos = |infos: BTreeMap<_, _>| infos.into_iter().map(tensor_info).collect::<Result<Vec<_>>>();
+    let mut inputs = infos(def.inputs)?;
+    for input in &mut inputs {
+        input.default = def.defaults.get(&input.name).map(proto::TensorProto::to_tensor).transpose()?;
+    }
+    Ok(Signature { inputs, outputs: infos(def.outputs)?, method: def.method_name })
+}
+
+fn tensor_info((name, info): (String, proto::TensorInfo)) -> Result<TensorInfo> {
+    let encoding = match (info.coo_sparse, info.composite_tensor) {
+        (Some(_), _) => Encoding::Sparse,
+        (_, Some(_)) => Encoding::Composite,
+        _ => Encoding::Dense(info.name),
+    };
+    let shape = info.tensor_shape.map(|shape| shape.to_partial()).transpose()?.unwrap_or_default();
+    Ok(TensorInfo { name, encoding, dtype: proto::dtype(info.dtype).ok(), shape, default: None })
+}

@@ -1,0 +1,151 @@
+//! Element types, shapes and tensors, to and from their messages.
+
+use std::iter;
+
+use bytemuck::Pod;
+use bytes::Bytes;
+use prost::encoding::decode_varint;
+use tensor::{DType, MAX_RANK, PartialShape, Result, Shape, Tensor, bail, element_count, ensure, error};
+
+use crate::proto::{DataType, TensorProto, TensorShapeProto, tensor_shape_proto::Dim};
+
+/// What `DataType` adds to a type for a reference to it.
+const REFERENCE: i32 = 100;
+
+/// How far a few bytes of a message may expand by repeating their last value.
+const MAX_REPEATED_BYTES: usize = 2 << 30;
+
+/// The element type that a `DataType` names or refers to.
+pub fn dtype(data_type: i32) -> Result<DType> {
+    let number = if data_type > REFERENCE { data_type - REFERENCE } else { data_type };
+    let dtype = DType::ALL.iter().copied().find(|&dtype| dtype as i32 == number);
+    dtype.ok_or_else(|| match DataType::try_from(data_type) {
+        Ok(DataType::DtInvalid) => error!(InvalidArgument, "the element type is not set"),
+        Ok(known) => error!(Unimplemented, "the element type {} is not supported", known.as_str_name()),
+        Err(_) => error!(Unimplemented, "the element type with number {data_type} is not known"),
+    })
+}
+
+impl TensorShapeProto {
+    pub fn to_partial(&self) -> Result<PartialShape> {
+        if self.unknown_rank {
+            return Ok(PartialShape::UNRANKED);
+        }
+        ensure!(self.dim.len() <= MAX_RANK, "rank {} is over the limit of {MAX_RANK}", self.dim.len());
+        Ok(self.dim.iter().map(|dim| usize::try_from(dim.size).ok()).collect())
+    }
+}
+
+/// The shape of stored values, all of which must be known. An absent one is a scalar's.
+pub(crate) fn full_shape(shape: Option<&TensorShapeProto>) -> Result<Shape> {
+    let Some(shape) = shape else { return Ok(Shape::new()) };
+    let shape = shape.to_partial()?;
+    shape.to_shape().ok_or_else(|| error!(InvalidArgument, "a tensor's shape must be known, but is {shape}"))
+}
+
+impl TensorProto {
+    /// As in TensorFlow, the last of too few values is repeated, none means zeros, and a surplus is ignored.
+    pub fn to_tensor(&self) -> Result<Tensor> {
+        let (dtype, shape) = (dtype(self.dtype)?, full_shape(self.tensor_shape.as_ref())?);
+        let count = element_count(&shape)?;
+        match dtype.storage() {
+            DType::Resource | DType::Variant => {
+                bail!(Unimplemented, "a stored {dtype} tensor is not supported")
+            }
+            _ if count == 0 => Tensor::zeros(dtype, &shape),
+            DType::String => self.to_strings(&shape, count),
+            _ if !self.tensor_content.is_empty() => {
+                Tensor::from_owner(dtype, &shape, self.tensor_content.clone())
+            }
+            DType::F32 => pad(dtype, &shape, &self.float_val),
+            DType::F64 => pad(dtype, &shape, &self.double_val),
+            DType::C64 => pad(dtype, &shape, &self.scomplex_val),
+            DType::C128 => pad(dtype, &shape, &self.dcomplex_val),
+            DType::I64 => pad(dtype, &shape, &self.int64_val),
+            DType::U32 => pad(dtype, &shape, &self.uint32_val),
+            DType::U64 => pad(dtype, &shape, &self.uint64_val),
+            DType::Bool => pad::<u8>(dtype, &shape, bytemuck::cast_slice(&self.bool_val)),
+            DType::F16 | DType::BF16 => pad(dtype, &shape, &narrow(&self.half_val, |bits| bits as u16)),
+            DType::I16 | DType::U16 => pad(dtype, &shape, &narrow(&self.int_val, |value| value as u16)),
+            DType::I8 | DType::U8 => pad(dtype, &shape, &narrow(&self.int_val, |value| value as u8)),
+            _ => pad(dtype, &shape, &self.int_val),
+        }
+    }
+
+    fn to_strings(&self, shape: &[usize], count: usize) -> Result<Tensor> {
+        if !self.tensor_content.is_empty() {
+            let (lengths, text) = string_lengths(&self.tensor_content, count)?;
+            return split_strings(shape, &lengths, text);
+        }
+        let Some(last) = self.string_val.last() else { return Tensor::zeros(DType::String, shape) };
+        check_repeats(shape, count.saturating_sub(self.string_val.len()), last.len() + DType::String.size())?;
+        Tensor::from_strings(shape, self.string_val.iter().chain(iter::repeat(last)).take(count))
+    }
+
+    pub fn from_tensor(tensor: &Tensor) -> Result<Self> {
+        let dim = tensor.shape().iter().map(|&size| Dim { size: size as i64 }).collect();
+        let tensor_shape = Some(TensorShapeProto { dim, unknown_rank: false });
+        let mut proto = Self { dtype: tensor.dtype() as i32, tensor_shape, ..Self::default() };
+        match tensor.dtype() {
+            DType::String => proto.string_val = tensor.strings()?.map(Bytes::copy_from_slice).collect(),
+            _ => proto.tensor_content = plain_bytes(tensor)?,
+        }
+        Ok(proto)
+    }
+}
+
+/// The bytes of a tensor of numbers or booleans, as other programs read them.
+pub(crate) fn plain_bytes(tensor: &Tensor) -> Result<Bytes> {
+    struct Shared(Tensor);
+    impl AsRef<[u8]> for Shared {
+        fn as_ref(&self) -> &[u8] {
+            self.0.bytes()
+        }
+    }
+    match tensor.dtype() {
+        dtype @ (DType::Resource | DType::Variant) => {
+            bail!(Unimplemented, "a {dtype} tensor cannot be written")
+        }
+        DType::Bool => Ok(tensor.bytes().iter().map(|&byte| byte.min(1)).collect()),
+        _ => Ok(Bytes::from_owner(Shared(tensor.clone()))),
+    }
+}
+
+fn narrow<T>(values: &[i32], cast: impl Fn(i32) -> T) -> Vec<T> {
+    values.iter().copied().map(cast).collect()
+}
+
+fn check_repeats(shape: &[usize], repeats: usize, size: usize) -> Result<()> {
+    ensure!(
+        repeats.saturating_mul(size) <= MAX_REPEATED_BYTES,
+        ResourceExhausted,
+        "repeating one value to fill shape {shape:?} is over the limit of 2 GiB"
+    );
+    Ok(())
+}
+
+/// A tensor that starts with `values` and goes on with their last element.
+fn pad<T: Pod>(dtype: DType, shape: &[usize], values: &[T]) -> Result<Tensor> {
+    let (values, size, count) = (bytemuck::cast_slice::<T, u8>(values), dtype.size(), element_count(shape)?);
+    let given = count.min(values.len() / size);
+    let mut tensor = Tensor::zeros(dtype, shape)?;
+    let (head, tail) = tensor.bytes_mut().split_at_mut(given * size);
+    head.copy_from_slice(&values[..given * size]);
+    if let Some(last) = head.rchunks_exact(size).next().filter(|last| last.iter().any(|&byte| byte != 0)) {
+        check_repeats(shape, count - given, size)?;
+        tail.chunks_exact_mut(size).for_each(|element| element.copy_from_slice(last));
+    }
+    Ok(tensor)
+}
+
+/// Reads the `count` varints with which packed strings start. Returns them and the rest.
+pub(crate) fn string_lengths(mut bytes: &[u8], count: usize) -> Result<(Vec<u32>, &[u8])> {
+    let lengths: Option<_> = (0..count).map(|_| decode_varint(&mut bytes).ok()?.try_into().ok()).collect();
+    Ok((lengths.ok_or_else(|| error!(DataLoss, "the lengths of {count} strings are corrupt"))?, bytes))
+}
+
+pub(crate) fn split_strings(shape: &[usize], lengths: &[u32], mut text: &[u8]) -> Result<Tensor> {
+    let total: u64 = lengths.iter().copied().map(u64::from).sum();
+    ensure!(total == text.len() as u64, DataLoss, "strings of {total} bytes are stored in {}", text.len());
+    Tensor::from_strings(shape, lengths.iter().filter_map(|&length| text.split_off(..length as usize)))
+}
