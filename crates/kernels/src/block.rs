@@ -56,6 +56,12 @@ impl<'a> Block<'a> {
         self.row_stride
     }
 
+    /// The window's first element.
+    #[inline]
+    pub(crate) fn as_mut_ptr(&mut self) -> *mut f32 {
+        self.start
+    }
+
     /// One row of the window, counted from its first.
     #[inline]
     pub fn row(&mut self, index: usize) -> &mut [f32] {

@@ -4,7 +4,15 @@
 
 mod block;
 mod isa;
+mod lanes;
+mod math;
+pub mod movement;
+pub mod reduce;
+#[cfg(test)]
+mod samples;
+mod scratch;
 mod threads;
+pub mod tile;
 
 pub use block::Block;
 pub use isa::Isa;

@@ -1,6 +1,8 @@
 //! Splitting work over the process's one pool of threads.
 
 mod pool;
+#[cfg(test)]
+mod tests;
 
 use std::num::NonZeroUsize;
 use std::ops::Range;

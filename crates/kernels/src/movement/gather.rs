@@ -1,0 +1,122 @@
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+use tensor::{Tensor, dispatch};
+
+use super::BYTES_PER_NANO;
+use super::runs::with_copier;
+use crate::Threads;
+
+/// A source of `[batch, outer, size, inner]` elements, whose third axis is indexed.
+#[derive(Clone, Copy, Debug)]
+pub struct Gather {
+    pub element_size: usize,
+    pub batch: usize,
+    pub outer: usize,
+    pub size: usize,
+    pub inner: usize,
+}
+
+/// The first index that is negative, or not below the size of the axis.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct BadIndex {
+    /// Among all the indices, in row-major order.
+    pub position: usize,
+    pub value: i64,
+}
+
+/// Fills `out`, of `[batch, outer, n, inner]` elements, given `[batch, n]` indices.
+///
+/// # Panics
+/// If the indices are not `int16`, `int32` or `int64`, or the lengths do not agree.
+pub fn gather(
+    threads: Threads,
+    sizes: &Gather,
+    source: &[u8],
+    indices: &Tensor,
+    out: &mut [u8],
+) -> Result<(), BadIndex> {
+    let row_bytes = sizes.inner * sizes.element_size;
+    assert_eq!(
+        Some(source.len()),
+        [sizes.batch, sizes.outer, sizes.size].into_iter().try_fold(row_bytes, usize::checked_mul)
+    );
+    assert_eq!(
+        Some(out.len()),
+        [sizes.outer, indices.len()].into_iter().try_fold(row_bytes, usize::checked_mul)
+    );
+    dispatch!(indices.dtype(), [i16, i32, i64],
+        T => gather_rows::<T>(threads, sizes, source, bytemuck::cast_slice(indices.bytes()), out),
+        _ => panic!("indices cannot be {}", indices.dtype()))
+}
+
+fn gather_rows<T: Copy + Into<i64> + Sync>(
+    threads: Threads,
+    sizes: &Gather,
+    source: &[u8],
+    indices: &[T],
+    out: &mut [u8],
+) -> Result<(), BadIndex> {
+    /// How many rows ahead to fetch from a table that is not likely to be in cache.
+    const AHEAD: usize = 12;
+    const LARGE_TABLE: usize = 256 << 10;
+    let Gather { batch, outer, size, .. } = *sizes;
+    let row_bytes = sizes.inner * sizes.element_size;
+    let is_bad = |index: T| index.into() as u64 >= size as u64;
+    let bad = |position: usize| BadIndex { position, value: indices[position].into() };
+    if out.is_empty() {
+        return indices.iter().position(|&index| is_bad(index)).map_or(Ok(()), |position| Err(bad(position)));
+    }
+    let per_batch = if batch == 1 { indices.len() } else { indices.len() / batch };
+    assert_eq!(per_batch * batch, indices.len());
+    let table_bytes = size * row_bytes;
+    let prefetched = if table_bytes > LARGE_TABLE { row_bytes.min(256) } else { 0 };
+
+    let first_bad = AtomicUsize::new(usize::MAX);
+    let nanos = out.len() / BYTES_PER_NANO + outer * indices.len() * if prefetched > 0 { 4 } else { 1 };
+    threads.for_each_chunk(out, row_bytes, nanos, |first, mut out| {
+        let (mut table, mut skipped) = if first == 0 { (0, 0) } else { (first / row_bytes / per_batch, first / row_bytes % per_batch) };
+        while !out.is_empty() {
+            let position = if batch == 1 { 0 } else { table / outer * per_batch } + skipped;
+            let left = per_batch - skipped;
+            let count = if left * row_bytes <= out.len() { left } else { out.len() / row_bytes };
+            let (run, rows) = (&indices[position..][..count], source[table * table_bytes..].as_ptr());
+            let target = out.as_mut_ptr();
+            // SAFETY: Each index is checked just before its row is read, and `out` has room for `count` rows.
+            unsafe {
+                with_copier!(row_bytes, copy => for (row, &index) in run.iter().enumerate() {
+                    if prefetched > 0 && let Some(&coming) = run.get(row + AHEAD) {
+                        prefetch(rows.wrapping_add((coming.into() as usize).wrapping_mul(row_bytes)), prefetched);
+                    }
+                    if is_bad(index) {
+                        first_bad.fetch_min(position + row, Relaxed);
+                        return;
+                    }
+                    copy(rows.add(index.into() as usize * row_bytes), target.add(row * row_bytes));
+                })
+            }
+            (out, table, skipped) = (&mut out[count * row_bytes..], table + 1, 0);
+        }
+    });
+    match first_bad.into_inner() {
+        usize::MAX => Ok(()),
+        position => Err(bad(position)),
+    }
+}
+
+/// Asks for the cache lines of a run. Any address will do, since nothing is read.
+#[inline(always)]
+fn prefetch(start: *const u8, bytes: usize) {
+    for offset in (0..bytes).step_by(64).chain([bytes - 1]) {
+        let address = start.wrapping_add(offset);
+        #[cfg(target_arch = "x86_64")]
+        // SAFETY: Every x86-64 has the instruction, and it cannot fault.
+        unsafe {
+            std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(address.cast());
+        }
+        #[cfg(target_arch = "aarch64")]
+        // SAFETY: The instruction is only a hint, and cannot fault.
+        unsafe {
+            std::arch::asm!("prfm pldl1keep, [{}]", in(reg) address, options(nostack, readonly, preserves_flags));
+        }
+    }
+}
