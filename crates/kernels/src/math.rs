@@ -101,7 +101,7 @@ functions! {
         saturating_odd(x, 10.0, &TANH_P, &TANH_Q)
     }
 
-    /// 3 ULPs.
+    /// 4 ULPs.
     fn sigmoid(x) {
         x.filled(1.0) / (exp(x ^ -0.0) + 1.0)
     }

@@ -11,13 +11,13 @@ pub fn three_threads() -> Threads {
     Threads::new(NonZeroUsize::new(3))
 }
 
-/// Integers wrap into the type.
+/// Integers wrap into the type, except that `i64::MAX`, which `f64` rounds up, stays itself.
 pub fn tensor_of(dtype: DType, shape: &[usize], values: impl IntoIterator<Item = f64>) -> Tensor {
     let values = values.into_iter().take(shape.iter().product());
     let tensor = dispatch!(dtype, floats,
         T => Tensor::new(shape, &values.map(AsPrimitive::<T>::as_).collect::<Vec<T>>()),
         _ => dispatch!(dtype, integers,
-            T => Tensor::new(shape, &values.map(|value| value as i128 as T).collect::<Vec<_>>()),
+            T => Tensor::new(shape, &values.map(|value| (value as i128).min(i64::MAX.into()) as T).collect::<Vec<_>>()),
             _ => Tensor::new(shape, &values.map(|value| Bool::from(value != 0.0)).collect::<Vec<_>>())));
     tensor.unwrap()
 }
