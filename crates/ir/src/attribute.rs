@@ -59,6 +59,18 @@ impl Attribute {
     pub fn as_symbol(&self) -> Option<&Name> {
         if let Self::Symbol(name) | Self::Func(name, _) = self { Some(name) } else { None }
     }
+
+    fn visit_symbols(&self, visit: &mut dyn FnMut(&str)) {
+        self.as_symbol().inspect(|name| visit(name));
+        match self {
+            Self::Array(items) => items.iter().for_each(|item| item.visit_symbols(visit)),
+            Self::Func(_, attributes) | Self::Dictionary(attributes) => attributes.visit_symbols(visit),
+            Self::Opaque(text) => text.match_indices('@').for_each(|(at, _)| {
+                crate::parse::leading_symbol(&text[at..]).inspect(|name| visit(name));
+            }),
+            _ => {}
+        }
+    }
 }
 
 /// Attributes by name, kept in the order of their names.
@@ -92,6 +104,11 @@ impl Attributes {
 
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
+    }
+
+    /// Visits each symbol that the attributes refer to. In an opaque one, all that looks like a symbol counts.
+    pub fn visit_symbols(&self, visit: &mut dyn FnMut(&str)) {
+        self.iter().for_each(|(_, attribute)| attribute.visit_symbols(visit));
     }
 }
 

@@ -55,6 +55,11 @@ impl OpData {
         self.attributes.get("sym_name")?.as_str()
     }
 
+    /// Whether the op defines a symbol that nothing outside the module may refer to.
+    pub fn is_private(&self) -> bool {
+        self.attributes.get("sym_visibility").and_then(Attribute::as_str) == Some("private")
+    }
+
     /// The declared type of a function.
     pub fn function_type(&self) -> Option<&FunctionType> {
         match self.attributes.get("function_type")? {

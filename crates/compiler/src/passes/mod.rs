@@ -1,5 +1,13 @@
 //! The passes, by name. `run` uses the very ones that are tested on text files.
 
+mod cse;
+mod dce;
+mod executor_to_functional;
+mod graph_pruning;
+mod inline;
+mod replacements;
+mod symbol_dce;
+
 use ir::Module;
 use ops::Target;
 use tensor::{Result, Tensor, error};
@@ -18,7 +26,14 @@ pub struct Pass {
     pub run: fn(&mut Module, &Context) -> Result<()>,
 }
 
-pub const PASSES: &[Pass] = &[];
+pub const PASSES: &[Pass] = &[
+    Pass { name: "cse", run: cse::run },
+    Pass { name: "dce", run: dce::run },
+    Pass { name: "inline", run: inline::run },
+    Pass { name: "symbol-dce", run: symbol_dce::run },
+    Pass { name: "tf-executor-graph-pruning", run: graph_pruning::run },
+    Pass { name: "tf-executor-to-functional-conversion", run: executor_to_functional::run },
+];
 
 /// Runs the passes with these names, in order.
 pub fn run(module: &mut Module, names: &[&str], cx: &Context) -> Result<()> {

@@ -46,6 +46,11 @@ pub fn parse(text: &str, file: &str) -> Result<Module> {
     Ok(module)
 }
 
+/// The `@name` that `text` starts with.
+pub(crate) fn leading_symbol(text: &str) -> Option<Name> {
+    Parser { text, ..Parser::default() }.symbol().ok()
+}
+
 #[derive(Default)]
 pub(crate) struct Parser<'a> {
     pub module: Module,

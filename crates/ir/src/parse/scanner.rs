@@ -277,10 +277,10 @@ impl<'a> Parser<'a> {
         let (before, after) = self.text.split_at(position);
         let line = 1 + before.matches('\n').count();
         let before = before.rsplit('\n').next().unwrap_or_default();
-        let after = after.split(['\n', '\r']).next().unwrap_or_default();
+        let after =
+            after[..after.floor_char_boundary(CONTEXT)].split(['\n', '\r']).next().unwrap_or_default();
         let column = before.len() + 1;
         let before = &before[before.ceil_char_boundary(before.len().saturating_sub(CONTEXT))..];
-        let after = &after[..after.floor_char_boundary(CONTEXT)];
         let source = format!("{before}{after}").replace(char::is_control, " ");
         let margin = " ".repeat(before.chars().count());
         Error::new(

@@ -1,0 +1,46 @@
+//! `tf-executor-graph-pruning`: drops the nodes of a graph that its fetch does not reach.
+
+use hashbrown::{HashMap, HashSet};
+use ir::tf_executor::{GRAPH, SINK};
+use ir::{Block, Module, Op};
+use tensor::Result;
+
+use super::Context;
+
+pub fn run(module: &mut Module, _: &Context) -> Result<()> {
+    let mut graphs = Vec::new();
+    for (name, function) in module.functions() {
+        // This is how TensorFlow imports a graph without feeds or fetches, in which all nodes count.
+        if name == "main" && module[function].attributes.get("tf.entry_function").is_none() {
+            continue;
+        }
+        module.walk(module[function].regions[0], &mut |op| {
+            if module[op].name == GRAPH {
+                graphs.push(module[op].regions[0]);
+            }
+        });
+    }
+    // Inner graphs go first, since their dead nodes may be the only users of outer ones.
+    graphs.into_iter().rev().for_each(|graph| prune(module, graph));
+    Ok(())
+}
+
+fn prune(module: &mut Module, graph: Block) {
+    let Some((&fetch, nodes)) = module[graph].ops.split_last() else { return };
+    let source_of = |sink: Op| module.defining_op(module[sink].operands[0]);
+    let sinks = nodes.iter().copied().filter(|&node| module[node].name == SINK);
+    let sinks: HashMap<_, _> = sinks.filter_map(|sink| Some((source_of(sink)?, sink))).collect();
+
+    let mut unreached: HashSet<_> = nodes.iter().copied().collect();
+    let mut pending = vec![fetch];
+    while let Some(node) = pending.pop() {
+        let mut visit = |op: Op| {
+            let producers = module[op].operands.iter().filter_map(|&operand| module.defining_op(operand));
+            pending.extend(producers.chain(sinks.get(&op).copied()).filter(|op| unreached.remove(op)));
+        };
+        visit(node);
+        module[node].regions.iter().for_each(|&region| module.walk(region, &mut visit));
+    }
+    module[graph].ops.retain(|node| !unreached.contains(node));
+    unreached.into_iter().for_each(|node| module.erase(node));
+}

@@ -1,0 +1,18 @@
+//! What stands in for values. The IR has no use lists, so a pass applies this to each op that it sweeps.
+
+use cranelift_entity::SecondaryMap;
+use ir::{OpData, Value};
+
+#[derive(Default)]
+pub struct Replacements(SecondaryMap<Value, Option<Value>>);
+
+impl Replacements {
+    /// Pairs the values up, as far as both lists go.
+    pub fn insert(&mut self, old: &[Value], new: &[Value]) {
+        old.iter().zip(new).for_each(|(&old, &new)| self.0[old] = Some(new));
+    }
+
+    pub fn apply(&self, op: &mut OpData) {
+        op.operands.iter_mut().for_each(|operand| *operand = self.0[*operand].unwrap_or(*operand));
+    }
+}

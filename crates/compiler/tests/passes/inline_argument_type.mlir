@@ -1,0 +1,9 @@
+// passes: inline
+func.func @main(%x: tensor<f32>, %n: tensor<i32>) {
+  "tf.PartitionedCall"(%n) {f = @same} : (tensor<i32>) -> tensor<f32>
+  return
+}
+
+func.func private @same(%x: tensor<f32>) -> tensor<f32> {
+  return %x : tensor<f32>
+}
