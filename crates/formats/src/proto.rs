@@ -43,6 +43,12 @@ impl Attr {
         let attribute: AttrValue = decode(self.value.clone(), "attribute")?;
         attribute.value.ok_or_else(|| error!(InvalidArgument, "attribute {:?} has no value", self.key))
     }
+
+    /// The functions that the value names, without decoding anything else.
+    pub fn functions(&self) -> Result<Vec<NameAttrList>> {
+        let AttrFunctions { list, func } = decode(self.value.clone(), "attribute")?;
+        Ok(list.unwrap_or_default().func.into_iter().chain(func).collect())
+    }
 }
 
 impl NodeDef {
