@@ -1,0 +1,246 @@
+//! Builds a function for each body, with an island for each node.
+
+use formats::Graph;
+use formats::proto::op_def::ArgDef;
+use formats::proto::{self, NodeDef};
+use ir::{Attribute, Attributes, Block, Location, Module, Name, Op, OpData, Type, Value, tf_executor};
+use ops::families::graph::LegacyCall;
+use ops::{Behavior, Count, Declaration, OpDef};
+use smallvec::SmallVec;
+use tensor::{DType, Result, bail, ensure, error};
+
+use super::describe::Types;
+use super::reach::{Body, Reach, callees};
+use super::scope::{Port, Source, control_inputs, data_inputs, signature};
+use super::{Cut, MAIN, VariableName, at, attributes, declaration};
+
+pub(super) fn module(graph: &Graph, cut: &Cut, reach: &Reach) -> Result<Module> {
+    if let Some(name) = reach.recursive {
+        bail!(Unimplemented, "function {name:?} calls itself, and recursion is not supported");
+    }
+    let types = Types::new(graph, &reach.main.scope);
+    for feed in &cut.feeds {
+        let dtype = types.produced(&feed.tensor)?.unwrap_or(feed.dtype);
+        ensure!(dtype == feed.dtype, "tensor {:?} is {dtype}, but is fed {}", feed.tensor, feed.dtype);
+    }
+
+    let mut module = Module::default();
+    let feeds = cut.feeds.iter().map(|feed| Type::tensor(feed.dtype, feed.shape.clone())).collect();
+    let (main, _) = Function::build(&mut module, graph, &reach.main, MAIN, feeds)?;
+    let inputs = cut.feeds.iter().map(|feed| feed.tensor.clone()).collect();
+    let names = [("inputs", &inputs), ("outputs", &cut.fetches), ("control_outputs", &cut.targets)];
+    let names = names.map(|(key, names): (_, &Vec<_>)| (key, Attribute::string(names.join(","))));
+    module[main].attributes.set("tf.entry_function", Attribute::Dictionary(Attributes::from_iter(names)));
+
+    for body in &reach.functions {
+        add_library_function(&mut module, graph, body).map_err(|error| body.scope.locate(error))?;
+    }
+    Ok(module)
+}
+
+fn add_library_function(module: &mut Module, graph: &Graph, body: &Body) -> Result<()> {
+    let Some((_, signature)) = body.scope.function else { return Ok(()) };
+    let arguments = dtypes(&signature.input_arg)?.into_iter().map(Type::unranked).collect();
+    let symbol = attributes::symbol(graph, &signature.name);
+    let (function, returned) = Function::build(module, graph, body, &symbol, arguments)?;
+    module[function].attributes.set("sym_visibility", Attribute::string("private"));
+    check_list("returns", &dtypes(&signature.output_arg)?, &returned)
+}
+
+/// The types of a function's arguments or results.
+pub(super) fn dtypes(args: &[ArgDef]) -> Result<Vec<DType>> {
+    let dtype = |arg: &ArgDef| {
+        let attribute = [&*arg.type_attr, &arg.type_list_attr, &arg.number_attr].concat();
+        ensure!(
+            attribute.is_empty(),
+            Unimplemented,
+            "{:?} depends on attribute {attribute}, and polymorphic functions are not supported",
+            arg.name
+        );
+        proto::dtype(arg.r#type)
+    };
+    args.iter().map(dtype).collect()
+}
+
+fn check_list(verb: &str, declared: &[DType], got: &[DType]) -> Result<()> {
+    let list = |dtypes: &[DType]| Vec::from_iter(dtypes.iter().map(|dtype| dtype.name())).join(", ");
+    ensure!(declared == got, "the function {verb} ({}), not ({})", list(declared), list(got));
+    Ok(())
+}
+
+struct Function<'a, 'g> {
+    module: &'a mut Module,
+    graph: &'g Graph,
+    body: &'a Body<'g>,
+    /// The function's own block, and that of its `tf_executor.graph`.
+    entry: Block,
+    islands: Block,
+    /// For each node that has been built: its island, and the op that this wraps.
+    built: Vec<Option<(Op, Op)>>,
+}
+
+impl<'a, 'g> Function<'a, 'g> {
+    /// Returns the function and the types of its results.
+    fn build(
+        module: &'a mut Module,
+        graph: &'g Graph,
+        body: &'a Body<'g>,
+        name: &str,
+        arguments: Vec<Type>,
+    ) -> Result<(Op, Vec<DType>)> {
+        body.check_acyclic()?;
+        let (entry, islands) = (module.add_block(arguments), module.add_block([]));
+        let mut this =
+            Self { module, graph, body, entry, islands, built: vec![None; body.scope.nodes.len()] };
+        for &index in &body.order {
+            let node = &body.scope.nodes[index];
+            this.built[index] = Some(this.add_island(node).map_err(at(node))?);
+        }
+
+        let mut fetched =
+            body.results.iter().map(|&source| this.value(source)).collect::<Result<Vec<_>>>()?;
+        let (dtypes, types) = (this.dtypes(&fetched), this.module.types(&fetched));
+        fetched.extend(body.targets.iter().map(|&node| this.control(node)));
+        let module = this.module;
+        module.append(islands, plain(tf_executor::FETCH, &fetched, &Location::Unknown), []);
+        let graph = module.append(entry, plain(tf_executor::GRAPH, &[], &Location::Unknown), types);
+        module[graph].regions.push(islands);
+        module.append(entry, plain(Module::RETURN, &module[graph].results, &Location::Unknown), []);
+        Ok((module.add_function(name, entry), dtypes))
+    }
+
+    fn add_island(&mut self, node: &NodeDef) -> Result<(Op, Op)> {
+        let scope = &self.body.scope;
+        let operands = data_inputs(node).map(|input| self.value(scope.source(input)?));
+        let operands = operands.collect::<Result<SmallVec<[_; 4]>>>()?;
+        let controls = control_inputs(node).filter_map(|input| scope.control(input).transpose());
+        let mut controls = controls.map(|node| Ok(self.control(node?))).collect::<Result<Vec<_>>>()?;
+        controls.sort_unstable();
+        controls.dedup();
+
+        let (name, attributes, types) = self.translate(node, &self.dtypes(&operands))?;
+        let location = Location::Node { op: Name::new(&node.op), name: Name::new(&node.name) };
+        let (module, data) = (&mut *self.module, OpData::new(name, &operands, attributes, location.clone()));
+        let inner = module.add_block([]);
+        let op = module.append(inner, data, types.iter().cloned());
+        module.append(inner, plain(tf_executor::YIELD, &module[op].results, &location), []);
+        let types = types.into_iter().chain([Type::CONTROL]);
+        let island = module.append(self.islands, plain(tf_executor::ISLAND, &controls, &location), types);
+        module[island].regions.push(inner);
+        Ok((island, op))
+    }
+
+    /// The name, the attributes and the result types of a node's op.
+    fn translate(&self, node: &NodeDef, operands: &[DType]) -> Result<(Name, Attributes, Vec<Type>)> {
+        let (op, mut attributes) = match declaration(node) {
+            Some(op) => (op, attributes::convert(self.graph, &node.attr)?),
+            None => (&LegacyCall::DEF, self.call_attributes(&node.op)?),
+        };
+        let results = op.result_types(&attributes, operands)?;
+        complete(op, &mut attributes, operands)?;
+        if matches!(op.behavior, Behavior::Call) {
+            let [callee] = callees(self.graph, node)?[..] else { bail!("it must name one function") };
+            let signature = signature(self.graph, callee)?;
+            check_list("takes", &dtypes(&signature.input_arg)?, operands)?;
+            check_list("returns", &dtypes(&signature.output_arg)?, &results)?;
+        }
+        if let Some(Attribute::Dense(value)) = attributes.get("value").filter(|_| node.op == "Const") {
+            ensure!(results == [value.dtype()], "its value is {}, unlike its dtype", value.dtype());
+        }
+        let mut types: Vec<_> = results.iter().copied().map(Type::unranked).collect();
+        if let Some(variable) = VariableName::of(node)? {
+            attributes.set("container", Attribute::string(variable.container));
+            attributes.set("shared_name", Attribute::string(variable.shared_name));
+            // Upstream's verifier wants a handle's type to tell what it holds.
+            if let (Some(dtype), [DType::Resource]) =
+                (attributes.get("dtype").and_then(Attribute::as_dtype), &results[..])
+            {
+                let handle = Type::Handle(DType::Resource, [Type::unranked(dtype)].into());
+                types = vec![Type::Tensor((handle, Default::default()).into())];
+            }
+        }
+        Ok((Name::new_static(op.name), attributes, types))
+    }
+
+    fn call_attributes(&self, function: &str) -> Result<Attributes> {
+        let results = dtypes(&signature(self.graph, function)?.output_arg)?;
+        Ok(Attributes::from_iter([
+            ("f", Attribute::Symbol(attributes::symbol(self.graph, function))),
+            ("Tout", Attribute::Array(results.into_iter().map(attributes::of_dtype).collect())),
+        ]))
+    }
+
+    fn dtypes(&self, values: &[Value]) -> Vec<DType> {
+        values.iter().filter_map(|&value| self.module[value].ty.dtype()).collect()
+    }
+
+    fn ops_of(&self, node: usize) -> (&OpData, &OpData) {
+        let (island, op) = self.built[node].expect("a node is built after its inputs");
+        (&self.module[island], &self.module[op])
+    }
+
+    fn control(&self, node: usize) -> Value {
+        let (island, op) = self.ops_of(node);
+        island.results[op.results.len()]
+    }
+
+    fn value(&self, source: Source) -> Result<Value> {
+        let (index, port) = match source {
+            Source::Argument(index) => return Ok(self.module[self.entry].arguments[index]),
+            Source::Output(index, port) => (index, port),
+        };
+        let (node, (island, op)) = (&self.body.scope.nodes[index], self.ops_of(index));
+        let outputs = &island.results[..op.results.len()];
+        let found =
+            position(self.graph, node, &op.attributes, port)?.and_then(|position| outputs.get(position));
+        found.copied().ok_or_else(|| no_output(node, port, outputs.len()))
+    }
+}
+
+pub(super) fn no_output(node: &NodeDef, Port { name, index }: Port, count: usize) -> tensor::Error {
+    let port = name.map_or(index.to_string(), |name| format!("{name}:{index}"));
+    error!(InvalidArgument, "{} {:?} has {count} outputs, and none is {port}", node.op, node.name)
+}
+
+fn plain(name: &'static str, operands: &[Value], location: &Location) -> OpData {
+    OpData::new(Name::new_static(name), operands, Attributes::default(), location.clone())
+}
+
+/// Where an output stands among all those of its node.
+fn position(graph: &Graph, node: &NodeDef, attributes: &Attributes, port: Port) -> Result<Option<usize>> {
+    let Some(name) = port.name else { return Ok(Some(port.index)) };
+    let Some(op) = declaration(node) else {
+        let outputs = &signature(graph, &node.op)?.output_arg;
+        return Ok(outputs.iter().position(|output| output.name == name && port.index == 0));
+    };
+    let mut start = 0;
+    for output in op.outputs {
+        let len = output.len(attributes)?.unwrap_or_default();
+        if output.name == name {
+            return Ok((port.index < len).then(|| start + port.index));
+        }
+        start += len;
+    }
+    Ok(None)
+}
+
+/// Takes the types and counts that were left out from the operands.
+fn complete(op: &OpDef, attributes: &mut Attributes, operands: &[DType]) -> Result<()> {
+    let inputs = op.inputs_of(attributes, operands.len())?;
+    for input in op.inputs {
+        let described = inputs.iter().zip(operands).filter(|(arg, _)| arg.name == input.name);
+        let mut types = described.map(|(_, &dtype)| attributes::of_dtype(dtype));
+        if let Count::Attribute(count) = input.count {
+            attributes.set(count, Attribute::Int(types.clone().count() as i64, DType::I64));
+        }
+        if attributes.get(input.ty).is_none() && DType::from_name(input.ty).is_none() {
+            let ty = if input.count == Count::PerType {
+                Some(Attribute::Array(types.collect()))
+            } else {
+                types.next()
+            };
+            ty.into_iter().for_each(|ty| attributes.set(input.ty, ty));
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,100 @@
+//! Turns the part of a graph that a cut reaches into the `tf_executor` and `tf` dialects.
+
+mod attributes;
+mod build;
+mod describe;
+mod reach;
+mod scope;
+#[cfg(test)]
+mod tests;
+mod variables;
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use formats::Graph;
+use formats::proto::NodeDef;
+use ir::Module;
+use ops::OpDef;
+use tensor::{DType, Error, PartialShape, Result, bail};
+
+pub use self::describe::{describe, placeholders, sinks};
+use self::reach::Reach;
+pub use self::variables::{VariableName, Variables};
+
+/// The name of the function that computes a cut.
+pub const MAIN: &str = "main";
+
+/// The tensors that are given, and what is asked for. `x` means `x:0`.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Cut {
+    pub feeds: Vec<Feed>,
+    pub fetches: Vec<String>,
+    /// Nodes that are run for their effects.
+    pub targets: Vec<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Feed {
+    pub tensor: String,
+    pub dtype: DType,
+    pub shape: PartialShape,
+}
+
+/// An op type that has no declaration.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Unsupported {
+    pub op: String,
+    /// How many nodes have it. Those of a function count once, however often it is called.
+    pub count: usize,
+    pub example_node: String,
+}
+
+/// A module in which [`MAIN`] takes the feeds and returns the fetches, and each function it reaches follows.
+pub fn graph(graph: &Graph, cut: &Cut) -> Result<Module> {
+    let reach = Reach::new(graph, cut)?;
+    let unsupported = unsupported_in(graph, &reach);
+    if !unsupported.is_empty() {
+        let list = unsupported.iter().map(|Unsupported { op, count, example_node }| match count {
+            1 => format!("{op} (node {example_node:?})"),
+            _ => format!("{op} ({count} nodes, such as {example_node:?})"),
+        });
+        bail!(Unimplemented, "these ops are not supported: {}", Vec::from_iter(list).join(", "));
+    }
+    let unfed = Vec::from_iter(reach.nodes().filter(|node| is_placeholder(node)).map(|node| &node.name));
+    if !unfed.is_empty() {
+        bail!("the outputs need placeholders that are not fed: {unfed:?}");
+    }
+    build::module(graph, cut, &reach)
+}
+
+/// Every op that the cut reaches and that has no declaration, in the order of their names.
+pub fn unsupported(graph: &Graph, cut: &Cut) -> Result<Vec<Unsupported>> {
+    Ok(unsupported_in(graph, &Reach::new(graph, cut)?))
+}
+
+/// The variables that the cut reaches.
+pub fn variables(graph: &Graph, cut: &Cut) -> Result<BTreeSet<VariableName>> {
+    Reach::new(graph, cut)?.nodes().filter_map(|node| VariableName::of(node).transpose()).collect()
+}
+
+fn unsupported_in(graph: &Graph, reach: &Reach) -> Vec<Unsupported> {
+    let mut found = BTreeMap::new();
+    for node in reach.nodes().filter(|node| declaration(node).is_none() && !graph.has_function(&node.op)) {
+        let first = || Unsupported { op: node.op.clone(), count: 0, example_node: node.name.clone() };
+        found.entry(&node.op).or_insert_with(first).count += 1;
+    }
+    found.into_values().collect()
+}
+
+fn declaration(node: &NodeDef) -> Option<&'static OpDef> {
+    ops::find(&["tf.", &node.op].concat())
+}
+
+fn is_placeholder(node: &NodeDef) -> bool {
+    matches!(node.op.as_str(), "Placeholder" | "PlaceholderV2")
+}
+
+/// Names the node in an error.
+fn at(node: &NodeDef) -> impl Fn(Error) -> Error {
+    |error| error.at(format_args!("{} {:?}", node.op, node.name))
+}

@@ -1,0 +1,150 @@
+//! Finds the nodes and functions that a cut needs, and an order to run them in.
+
+use std::hash::Hash;
+
+use formats::Graph;
+use formats::proto::NodeDef;
+use hashbrown::HashMap;
+use ops::{Behavior, Effects};
+use tensor::{Result, bail, error};
+
+use super::scope::{Scope, Source, control_inputs, data_inputs, signature};
+use super::{Cut, at, attributes, declaration};
+
+pub(super) struct Reach<'g> {
+    pub main: Body<'g>,
+    pub functions: Vec<Body<'g>>,
+    /// A function that calls itself, maybe through others.
+    pub recursive: Option<&'g str>,
+}
+
+/// What is needed of a graph or a function.
+pub(super) struct Body<'g> {
+    pub scope: Scope<'g>,
+    pub results: Vec<Source<'g>>,
+    /// The nodes that are run for their effects.
+    pub targets: Vec<usize>,
+    /// Each node after its inputs, if there is no cycle.
+    pub order: Vec<usize>,
+    cyclic: Option<usize>,
+}
+
+impl<'g> Reach<'g> {
+    pub fn new(graph: &'g Graph, cut: &'g Cut) -> Result<Self> {
+        let scope = Scope::of_graph(graph, cut.feeds.iter().map(|feed| &*feed.tensor))?;
+        let main = Body::new(scope, &cut.fetches, &cut.targets)?;
+        let mut functions = Vec::new();
+        let (_, recursive) = post_order(main.callees(graph)?, |name| {
+            let body = Body::of_function(graph, name)?;
+            let callees = body.callees(graph);
+            functions.push(body);
+            callees
+        })?;
+        Ok(Self { main, functions, recursive })
+    }
+
+    pub fn nodes(&self) -> impl Iterator<Item = &'g NodeDef> {
+        [&self.main].into_iter().chain(&self.functions).flat_map(Body::nodes)
+    }
+}
+
+impl<'g> Body<'g> {
+    pub fn new(
+        scope: Scope<'g>,
+        results: impl IntoIterator<Item = &'g String>,
+        targets: impl IntoIterator<Item = &'g String>,
+    ) -> Result<Self> {
+        let producer = |source| if let Source::Output(node, _) = source { Some(node) } else { None };
+        let inputs = |index: usize| {
+            let node = &scope.nodes[index];
+            let data = data_inputs(node).map(|input| scope.source(input).map(producer));
+            let all = data.chain(control_inputs(node).map(|input| scope.control(input)));
+            all.filter_map(Result::transpose).collect::<Result<_>>().map_err(at(node))
+        };
+        let walk = || {
+            let results = results.into_iter().map(|name| scope.source(name)).collect::<Result<Vec<_>>>()?;
+            let targets = targets.into_iter().filter_map(|name| scope.control(name).transpose());
+            let mut targets = targets.collect::<Result<Vec<_>>>()?;
+            targets.sort_unstable();
+            targets.dedup();
+            let roots = results.iter().copied().filter_map(producer).chain(targets.iter().copied());
+            Ok((post_order(roots.collect(), inputs)?, results, targets))
+        };
+        let ((order, cyclic), results, targets) = walk().map_err(|error| scope.locate(error))?;
+        Ok(Self { scope, results, targets, order, cyclic })
+    }
+
+    pub fn of_function(graph: &'g Graph, name: &str) -> Result<Self> {
+        let (function, outputs) = (graph.function(name)?, &signature(graph, name)?.output_arg);
+        let results = outputs.iter().map(|output| {
+            let missing = || error!(InvalidArgument, "function {name:?} does not return {:?}", output.name);
+            function.ret.get(&output.name).ok_or_else(missing)
+        });
+        // Functions from before control returns rely on TensorFlow running every op that has an effect.
+        let has_effect = |node: &&NodeDef| {
+            declaration(node)
+                .is_some_and(|op| op.effects == Effects::Write && !matches!(op.behavior, Behavior::Call))
+        };
+        let effects = function.node_def.iter().filter(has_effect).map(|node| &node.name);
+        let targets = function.control_ret.values().chain(effects);
+        Self::new(Scope::of_function(graph, name)?, results.collect::<Result<Vec<_>>>()?, targets)
+    }
+
+    pub fn nodes(&self) -> impl Iterator<Item = &'g NodeDef> {
+        self.order.iter().map(|&index| &self.scope.nodes[index])
+    }
+
+    pub fn check_acyclic(&self) -> Result<()> {
+        match self.cyclic {
+            Some(index) => bail!("the graph has a cycle through node {:?}", self.scope.nodes[index].name),
+            None => Ok(()),
+        }
+    }
+
+    fn callees(&self, graph: &'g Graph) -> Result<Vec<&'g str>> {
+        let mut all = Vec::new();
+        for node in self.nodes() {
+            all.extend(callees(graph, node).map_err(|error| self.scope.locate(at(node)(error)))?);
+        }
+        Ok(all)
+    }
+}
+
+/// The functions that a node names, as its op type or in its attributes.
+pub(super) fn callees<'g>(graph: &'g Graph, node: &'g NodeDef) -> Result<Vec<&'g str>> {
+    let mut names = Vec::from_iter(graph.has_function(&node.op).then_some(&*node.op));
+    for attribute in attributes::significant(&node.attr) {
+        // An optional function, such as an initializer, is left out by giving it no name.
+        for function in attribute.functions()?.iter().filter(|function| !function.name.is_empty()) {
+            names.push(&signature(graph, &function.name)?.name);
+        }
+    }
+    Ok(names)
+}
+
+/// All that `roots` need, each after what it needs, and one that lies on a cycle. It keeps its own stack,
+/// since graphs may be very deep.
+fn post_order<K: Copy + Eq + Hash>(
+    roots: Vec<K>,
+    mut needs: impl FnMut(K) -> Result<Vec<K>>,
+) -> Result<(Vec<K>, Option<K>)> {
+    let (mut order, mut cyclic, mut is_done) = (Vec::new(), None, HashMap::new());
+    let mut stack = vec![(None, roots.into_iter())];
+    while let Some((current, pending)) = stack.last_mut() {
+        let Some(next) = pending.next() else {
+            is_done.extend(current.map(|key| (key, true)));
+            order.extend(*current);
+            stack.pop();
+            continue;
+        };
+        match is_done.get(&next) {
+            Some(true) => {}
+            Some(false) => cyclic = Some(next),
+            None => {
+                is_done.insert(next, false);
+                stack.push((Some(next), needs(next)?.into_iter()));
+            }
+        }
+    }
+    Ok((order, cyclic))
+}
