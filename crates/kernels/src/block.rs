@@ -14,7 +14,7 @@ impl<'a> Block<'a> {
     /// The `size` rows and columns of `matrix` that begin at the row and column `first`.
     pub fn new(matrix: &'a mut [f32], row_stride: usize, first: [usize; 2], size: [usize; 2]) -> Self {
         assert!(first[1] + size[1] <= row_stride && (first[0] + size[0]) * row_stride <= matrix.len());
-        // SAFETY: the window lies in the slice, which stays borrowed.
+        // SAFETY: The window lies in the slice, which stays borrowed.
         unsafe { Self::from_raw(matrix.as_mut_ptr(), row_stride, first, size) }
     }
 
@@ -66,14 +66,14 @@ impl<'a> Block<'a> {
     #[inline]
     pub fn row(&mut self, index: usize) -> &mut [f32] {
         assert!(index < self.rows());
-        // SAFETY: the row lies in the window, which only `self` may use.
+        // SAFETY: The row lies in the window, which only `self` may use.
         unsafe { slice::from_raw_parts_mut(self.start.add(index * self.row_stride), self.columns()) }
     }
 
     /// All rows as one slice, if the window is as wide as the matrix.
     #[inline]
     pub fn whole_rows(&mut self) -> Option<&mut [f32]> {
-        // SAFETY: such rows have no gaps between them.
+        // SAFETY: Such rows have no gaps between them.
         (self.columns() == self.row_stride)
             .then(|| unsafe { slice::from_raw_parts_mut(self.start, self.rows() * self.columns()) })
     }

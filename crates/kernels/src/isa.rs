@@ -125,7 +125,18 @@ impl Isa {
     /// The number of `f32` values in a vector.
     #[inline]
     pub fn lanes(self) -> usize {
-        vectorized!(self, simd => simd.lanes())
+        with_vectors!(self, simd => simd.lanes())
+    }
+
+    /// AVX2, if this set includes it, for shuffles that have no portable form.
+    #[cfg(target_arch = "x86_64")]
+    #[inline]
+    pub(crate) fn avx2(self) -> Option<pulp::x86::V3> {
+        match self.0 {
+            Set::Avx512(simd) => Some(*simd),
+            Set::Avx2(simd) => Some(simd),
+            _ => None,
+        }
     }
 }
 
@@ -152,6 +163,7 @@ impl fmt::Debug for Isa {
 /// The operations of [`pulp::Simd`], and replacements for those that are slow on some set.
 pub(crate) trait Vectors: Simd {
     const LANES: usize = Self::F32_LANES;
+    const REGISTERS: usize = Self::REGISTER_COUNT;
 
     /// Runs `body`, an `#[inline(always)]` closure, in a function compiled for this set.
     #[inline(always)]
@@ -169,6 +181,22 @@ pub(crate) trait Vectors: Simd {
     fn fma(self, a: Self::f32s, b: Self::f32s, c: Self::f32s) -> Self::f32s {
         self.add_f32s(self.mul_f32s(a, b), c)
     }
+
+    /// `low` where `x` is less, and else `x`, also if either is NaN.
+    #[inline(always)]
+    fn at_least(self, x: Self::f32s, low: Self::f32s) -> Self::f32s {
+        self.select_f32s(self.less_than_f32s(x, low), low, x)
+    }
+
+    /// `high` where `x` is greater, and else `x`, also if either is NaN.
+    #[inline(always)]
+    fn at_most(self, x: Self::f32s, high: Self::f32s) -> Self::f32s {
+        self.select_f32s(self.less_than_f32s(high, x), high, x)
+    }
+
+    /// Starts to fetch a cache line. The address need not be valid.
+    #[inline(always)]
+    fn prefetch(self, _address: *const f32) {}
 
     /// Loads up to a vector's worth of `values`. The other lanes are zero.
     #[inline(always)]
@@ -208,21 +236,46 @@ macro_rules! hardware_methods {
     };
 }
 
+/// The minimum and maximum of x86 return their second operand unless the first one wins.
+#[cfg(target_arch = "x86_64")]
+macro_rules! x86_methods {
+    () => {
+        hardware_methods!();
+
+        #[inline(always)]
+        fn at_least(self, x: Self::f32s, low: Self::f32s) -> Self::f32s {
+            self.max_f32s(low, x)
+        }
+
+        #[inline(always)]
+        fn at_most(self, x: Self::f32s, high: Self::f32s) -> Self::f32s {
+            self.min_f32s(high, x)
+        }
+
+        #[inline(always)]
+        fn prefetch(self, address: *const f32) {
+            use std::arch::x86_64::{_MM_HINT_T1, _mm_prefetch};
+            // SAFETY: A prefetch never faults, and every x86-64 CPU has it.
+            unsafe { _mm_prefetch::<_MM_HINT_T1>(address.cast()) }
+        }
+    };
+}
+
 #[cfg(target_arch = "x86_64")]
 impl Vectors for pulp::x86::V4 {
-    hardware_methods!();
+    x86_methods!();
 
     #[inline(always)]
     fn load_first(self, values: &[f32]) -> Self::f32s {
         let mask = ((1u32 << values.len().min(16)) - 1) as u16;
-        // SAFETY: the mask enables only lanes inside the slice.
+        // SAFETY: The mask enables only lanes inside the slice.
         pulp::cast(unsafe { self.avx512f._mm512_maskz_loadu_ps(mask, values.as_ptr()) })
     }
 
     #[inline(always)]
     fn store_first(self, out: &mut [f32], vector: Self::f32s) {
         let mask = ((1u32 << out.len().min(16)) - 1) as u16;
-        // SAFETY: the mask enables only lanes inside the slice.
+        // SAFETY: The mask enables only lanes inside the slice.
         unsafe { self.avx512f._mm512_mask_storeu_ps(out.as_mut_ptr(), mask, pulp::cast(vector)) }
     }
 }
@@ -230,13 +283,13 @@ impl Vectors for pulp::x86::V4 {
 /// Keeps the default `store_first`, because AVX2's masked store takes some 20 cycles on AMD.
 #[cfg(target_arch = "x86_64")]
 impl Vectors for pulp::x86::V3 {
-    hardware_methods!();
+    x86_methods!();
 
     #[inline(always)]
     fn load_first(self, values: &[f32]) -> Self::f32s {
         let count = self.splat_i32s(values.len().min(8) as i32);
         let mask = self.less_than_i32s(pulp::cast([0, 1, 2, 3, 4, 5, 6, 7]), count);
-        // SAFETY: the mask enables only lanes inside the slice.
+        // SAFETY: The mask enables only lanes inside the slice.
         pulp::cast(unsafe { self.avx._mm256_maskload_ps(values.as_ptr(), pulp::cast(mask)) })
     }
 }
@@ -244,12 +297,22 @@ impl Vectors for pulp::x86::V3 {
 #[cfg(target_arch = "aarch64")]
 impl Vectors for pulp::aarch64::Neon {
     hardware_methods!();
+
+    #[inline(always)]
+    fn prefetch(self, address: *const f32) {
+        // SAFETY: A prefetch never faults, and changes nothing.
+        unsafe {
+            std::arch::asm!("prfm pldl2keep, [{}]", in(reg) address, options(nostack, readonly, preserves_flags))
+        }
+    }
 }
 
 impl Vectors for pulp::Scalar128b {}
 
 #[cfg(test)]
-impl Vectors for pulp::Scalar512b {}
+impl Vectors for pulp::Scalar512b {
+    const REGISTERS: usize = 32;
+}
 
 #[cfg(test)]
 mod tests {

@@ -3,16 +3,20 @@
 #![allow(unsafe_code)]
 
 mod block;
+pub mod conv;
+pub mod gemm;
 mod isa;
 mod lanes;
 mod math;
 pub mod movement;
+pub mod pooling;
 pub mod reduce;
 #[cfg(test)]
 mod samples;
 mod scratch;
 mod threads;
 pub mod tile;
+pub mod window;
 
 pub use block::Block;
 pub use isa::Isa;

@@ -11,7 +11,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use pool::Pool;
 
 /// A task must take this long to pay for the cache misses of handing it to another core.
-const MIN_TASK_NANOS: usize = 2_000;
+pub(crate) const MIN_TASK_NANOS: usize = 2_000;
 
 /// More tasks than threads let the others make up for a thread that is late or slow.
 const TASKS_PER_THREAD: usize = 8;

@@ -1,0 +1,248 @@
+//! One task's part of a product, in blocks that fit the cache.
+//!
+//! A block of the right operand stays in L2 while all rows pass over it, and meanwhile the next is fetched.
+
+use std::array;
+use std::cell::Cell;
+use std::ops::Range;
+
+use super::Matrix;
+use super::output::{FINISH_LEN, Output};
+use super::pack::{Layout, copy, ranges};
+use super::scratch::with_scratch;
+use super::tile::{HEIGHT, Panels, Run, Strip};
+use crate::Isa;
+use crate::conv::Patches;
+
+/// The most depth in a block, and so in a run.
+pub(crate) const MAX_DEPTH: usize = 1024;
+
+thread_local! {
+    static LEFT: Cell<Vec<f32>> = const { Cell::new(Vec::new()) };
+    static RIGHT: Cell<Vec<f32>> = const { Cell::new(Vec::new()) };
+    static RUNS: Cell<Vec<Run>> = const { Cell::new(Vec::new()) };
+}
+
+#[derive(Clone, Copy)]
+pub(crate) enum Left<'a> {
+    Matrix(Matrix<'a>),
+    Patches(&'a Patches<'a>),
+}
+
+#[derive(Clone, Copy)]
+pub(crate) enum Right<'a> {
+    Packed(&'a [f32]),
+    Matrix(Matrix<'a>),
+}
+
+pub(crate) struct Product<'a> {
+    pub isa: Isa,
+    pub layout: Layout,
+    pub left: Left<'a>,
+    pub right: Right<'a>,
+    pub output: Output<'a>,
+    /// Where the product's columns start in the output.
+    pub first_column: usize,
+}
+
+/// The size of a block of the right operand.
+pub(super) struct Blocking {
+    pub depth: usize,
+    pub columns: usize,
+}
+
+impl Blocking {
+    /// Two blocks and the rows must fit in L2, which is 1 MiB or more beside AVX-512, and else often half.
+    pub fn len(isa: Isa) -> usize {
+        (if isa.lanes() == 16 { 192 << 10 } else { 96 << 10 }) / size_of::<f32>()
+    }
+
+    #[inline]
+    pub fn new(isa: Isa, layout: Layout, rows: usize) -> Self {
+        let whole = Self { depth: layout.depth.clamp(1, MAX_DEPTH), columns: layout.columns };
+        if rows <= 2 || layout.width == 1 {
+            return whole;
+        }
+        // Nothing fetches the first block ahead of time, so it is small where it serves few rows.
+        let len = Self::len(isa).min(rows.max(32) * 256);
+        if layout.depth <= MAX_DEPTH && layout.len() <= len {
+            return whole;
+        }
+        // With fewer columns, streaming the rows would take too much of the bandwidth.
+        const MIN_COLUMNS: usize = 64;
+        let max_depth = (len / layout.padded_columns().min(MIN_COLUMNS)).min(MAX_DEPTH);
+        let depth = layout.depth.div_ceil(layout.depth.div_ceil(max_depth)).next_multiple_of(16);
+        Self { depth, columns: (len / depth).max(MIN_COLUMNS) & !(layout.width - 1) }
+    }
+}
+
+impl Product<'_> {
+    /// # Safety
+    /// The operands and the output must hold these rows and columns, and no other thread may use those
+    /// outputs. The columns must start a panel.
+    pub unsafe fn compute(&self, rows: Range<usize>, columns: Range<usize>) {
+        let depth = self.layout.depth;
+        match self.left {
+            Left::Matrix(a) if a.column_stride != 1 && depth > 1 => {
+                let width = depth.next_multiple_of(8);
+                for rows in ranges(rows, (Blocking::len(self.isa) * 2 / width).max(16 * HEIGHT)) {
+                    with_scratch(&LEFT, rows.len() * width, |scratch| {
+                        copy(self.isa, a.part(rows.clone(), 0..depth), scratch, width);
+                        let left = Left::Matrix(Matrix::row_major(scratch, rows.len(), width));
+                        // SAFETY: As the caller promised, and `left` holds these rows.
+                        unsafe { self.compute_blocks(left, rows, columns.clone()) };
+                    });
+                }
+            }
+            // SAFETY: As the caller promised.
+            Left::Matrix(a) => unsafe {
+                self.compute_blocks(Left::Matrix(a.part(rows.clone(), 0..depth)), rows, columns)
+            },
+            // SAFETY: As the caller promised.
+            Left::Patches(_) => unsafe { self.compute_blocks(self.left, rows, columns) },
+        }
+    }
+
+    /// A matrix on the `left` starts at the first of the `rows`, and each of its rows is contiguous.
+    unsafe fn compute_blocks(&self, left: Left, rows: Range<usize>, task_columns: Range<usize>) {
+        let (isa, layout) = (self.isa, self.layout);
+        let mut blocking = Blocking::new(isa, layout, rows.len());
+        let in_place = self.in_place(rows.len());
+        if let Right::Matrix(b) = self.right {
+            if in_place.is_none() {
+                blocking = Blocking::new(isa, layout, rows.len().max(128));
+            } else if layout.width > 1 && layout.len() > Blocking::len(isa) && b.row_stride > 4 * layout.width
+            {
+                // Hardware prefetches along only so many rows at once.
+                blocking = Blocking { depth: 16, columns: layout.columns };
+            }
+        }
+        for columns in ranges(task_columns.clone(), blocking.columns) {
+            for depth in ranges(0..layout.depth.max(1), blocking.depth) {
+                let depth = depth.start..depth.end.min(layout.depth);
+                let is_last = depth.end == layout.depth && columns.end == task_columns.end;
+                let multiply = |panels: Panels, next_block: Option<usize>| {
+                    let finish =
+                        (is_last && self.output.epilogue.finish.is_some()).then(|| task_columns.clone());
+                    let block =
+                        Block { panels, next_block, depth: depth.clone(), columns: columns.clone(), finish };
+                    // SAFETY: The panels hold this block, and the outputs are this task's.
+                    unsafe { self.compute_strips(left, rows.clone(), &block) }
+                };
+                match (self.right, in_place) {
+                    (Right::Packed(packed), _) => {
+                        let next_block = if depth.end < layout.depth {
+                            Some(depth.len() * layout.width)
+                        } else {
+                            (columns.end < layout.columns)
+                                .then(|| columns.len() * layout.depth - depth.start * layout.width)
+                        };
+                        multiply(layout.panels(packed, depth.start, columns.start), next_block);
+                    }
+                    (Right::Matrix(b), Some(panels)) => {
+                        let start = panels.start.wrapping_add(columns.start * b.column_stride);
+                        multiply(Panels { start, skip: depth.start, ..panels }, None);
+                    }
+                    (Right::Matrix(b), None) => {
+                        let layout = layout.part(depth.clone(), columns.clone());
+                        with_scratch(&RIGHT, layout.len(), |scratch| {
+                            layout.fill(isa, b.part(depth.clone(), columns.clone()), None, scratch);
+                            multiply(layout.panels(scratch, 0, 0), None);
+                        });
+                    }
+                }
+            }
+        }
+    }
+
+    /// The right operand's own memory as panels, if tiles can read it and packing would not pay.
+    #[inline]
+    fn in_place(&self, rows: usize) -> Option<Panels> {
+        let (Right::Matrix(b), Layout { depth, width, .. }) = (self.right, self.layout) else { return None };
+        let Matrix { row_stride, column_stride, .. } = b;
+        let is_usable = if width == 1 {
+            row_stride == 1
+        } else {
+            let has_whole_vectors =
+                depth > 0 && (depth - 1) * row_stride + self.layout.padded_columns() <= b.data.len();
+            column_stride == 1 && has_whole_vectors && (rows <= 2 * HEIGHT || row_stride <= width)
+        };
+        let (start, panel_stride) = (b.data.as_ptr(), width * column_stride);
+        is_usable.then_some(Panels { start, skip: 0, panel_stride, row_stride, edge_row_stride: row_stride })
+    }
+
+    unsafe fn compute_strips(&self, left: Left, rows: Range<usize>, block: &Block) {
+        let Block { panels, next_block, depth, columns, finish } = block;
+        let width = self.layout.width;
+        let (prefetch_share, prefetch_rate) = match next_block {
+            Some(_) => ((depth.len() * width).div_ceil(rows.len()), Strip::prefetch_rate(width, rows.len())),
+            None => (0, 0),
+        };
+        let strip_columns = finish.as_ref().unwrap_or(columns).len();
+        let max_tiles = ((FINISH_LEN / HEIGHT) >> strip_columns.ilog2()).max(1);
+        let mut patch_runs = if matches!(left, Left::Patches(_)) { RUNS.take() } else { Vec::new() };
+        let (mut row, mut unfinished) = (rows.start, rows.start);
+        while row < rows.end {
+            // Tiles of nearly equal height, since a last one of one or two rows would be slow.
+            let rest = rows.end - row;
+            let all_tiles = rest.div_ceil(HEIGHT);
+            let height = if all_tiles == 1 { rest } else { rest.div_ceil(all_tiles) };
+            let tiles = (rest - (height - 1) * all_tiles).min(max_tiles);
+            let matrix_run;
+            let (runs, tiles, tile_stride) = match left {
+                Left::Matrix(a) => {
+                    let start = |index| (row - rows.start + index) * a.row_stride + depth.start;
+                    let rows = array::from_fn(|index| a.data.as_ptr().wrapping_add(start(index)));
+                    matrix_run = [Run { rows, first: 0, len: depth.len() }];
+                    (&matrix_run[..], tiles, height * a.row_stride)
+                }
+                Left::Patches(patches) => {
+                    let (tiles, tile_stride) =
+                        patches.runs(row, height, tiles, depth.clone(), &mut patch_runs);
+                    (&patch_runs[..], tiles, tile_stride)
+                }
+            };
+            let strip = Strip {
+                runs,
+                tile_stride,
+                tiles,
+                height,
+                panels: *panels,
+                prefetch_offset: next_block.unwrap_or(0) + (row - rows.start) * prefetch_share,
+                prefetch_share,
+                prefetch_rate,
+                output: self.output,
+                first_row: row,
+                first_column: self.first_column + columns.start,
+                columns: columns.len(),
+                resume: depth.start > 0,
+                complete: depth.end == self.layout.depth,
+            };
+            // SAFETY: The strip lies in the caller's block and rows.
+            unsafe { if width == 1 { strip.multiply_columns(self.isa) } else { strip.multiply(self.isa) } };
+            row += tiles * height;
+            if let Some(columns) = finish
+                && (row == rows.end || (row - unfinished) * columns.len() >= FINISH_LEN / 2)
+            {
+                let columns = self.first_column + columns.start..self.first_column + columns.end;
+                // SAFETY: These are the task's outputs.
+                unsafe { self.output.finish(unfinished..row, columns) };
+                unfinished = row;
+            }
+        }
+        if patch_runs.capacity() > 0 {
+            RUNS.set(patch_runs);
+        }
+    }
+}
+
+/// A block of the right operand.
+struct Block {
+    panels: Panels,
+    /// How far after a panel the matching panel of the next block lies.
+    next_block: Option<usize>,
+    depth: Range<usize>,
+    columns: Range<usize>,
+    /// The columns to hand to the epilogue's hook, if this block completes them.
+    finish: Option<Range<usize>>,
+}

@@ -1,0 +1,27 @@
+//! Memory that a thread keeps between calls.
+
+use std::cell::Cell;
+use std::thread::LocalKey;
+
+const LINE: usize = 16;
+
+/// A larger buffer is freed after use: the work on it dwarfs the allocation.
+const MAX_KEPT: usize = 4 << 20;
+
+/// Lends `len` stale values that start on a cache line.
+pub(crate) fn with_scratch<R>(
+    kept: &'static LocalKey<Cell<Vec<f32>>>,
+    len: usize,
+    body: impl FnOnce(&mut [f32]) -> R,
+) -> R {
+    let mut buffer = kept.take();
+    if buffer.len() < len + LINE {
+        buffer = vec![0.0; len + LINE];
+    }
+    let start = buffer.as_ptr().addr().wrapping_neg() / size_of::<f32>() % LINE;
+    let result = body(&mut buffer[start..][..len]);
+    if len <= MAX_KEPT {
+        kept.set(buffer);
+    }
+    result
+}
