@@ -1,5 +1,6 @@
 use std::fmt;
 
+use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
 use crate::{Result, ensure, error};
@@ -30,7 +31,7 @@ pub fn resolve_axis(axis: i64, rank: usize) -> Result<usize> {
 }
 
 /// A shape whose rank or dimensions may be unknown. The default has an unknown rank.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct PartialShape(Option<Box<[Option<usize>]>>);
 
 impl PartialShape {

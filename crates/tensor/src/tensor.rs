@@ -129,6 +129,11 @@ impl Tensor {
         }
     }
 
+    /// Whether the memory is that of an owner given to [`Self::from_owner`].
+    pub fn is_borrowed(&self) -> bool {
+        matches!(&self.data, Data::Shared { buffer, .. } if buffer.is_foreign())
+    }
+
     /// Whether nothing else refers to the memory, so that it can be written.
     #[inline]
     pub fn is_writable(&self) -> bool {

@@ -15,11 +15,13 @@ op! {
     /// Stands for a feed, so none is left after import.
     intrinsic tf.Placeholder() -> (output: dtype);
     attrs { dtype: DType, shape: PartialShape = PartialShape::UNRANKED }
+    effects: Read;
 }
 
 op! {
     intrinsic tf.PlaceholderV2() -> (output: dtype);
     attrs { dtype: DType, shape: PartialShape = PartialShape::UNRANKED }
+    effects: Read;
 }
 
 macro_rules! identities {

@@ -1,6 +1,21 @@
 //! The ops, a family to a file.
 
+pub mod activation;
+pub mod arithmetic;
+pub mod contraction;
+pub mod convolution;
+pub mod elementwise;
+pub mod gather;
 pub mod graph;
+pub mod join;
+pub mod permute;
+pub mod pooling;
+pub mod product;
+pub mod reduction;
+pub mod repeat;
+pub mod shape;
+pub mod slice;
+mod sliding;
 
 macro_rules! tables {
     ($($family:ident),* $(,)?) => {
@@ -10,5 +25,18 @@ macro_rules! tables {
 }
 
 tables! {
+    activation,
+    arithmetic,
+    contraction,
+    convolution,
+    elementwise,
+    gather,
     graph,
+    join,
+    permute,
+    pooling,
+    reduction,
+    repeat,
+    shape,
+    slice,
 }

@@ -49,7 +49,7 @@ conversions! {
     PartialShape { Attribute::Shape(shape) => Some(shape.clone()), shape => Attribute::Shape(shape.clone()) }
     Tensor { Attribute::Dense(tensor) => Some(Tensor::clone(tensor)), tensor => Attribute::Dense(tensor.clone().into()) }
     Symbol {
-        (Attribute::Symbol(name) | Attribute::Func(name, _)) => Some(Symbol(name.clone())),
+        Attribute::Symbol(name) | Attribute::Func(name, _) => Some(Symbol(name.clone())),
         symbol => Attribute::Symbol(symbol.0.clone())
     }
 }

@@ -8,5 +8,6 @@ pub mod builder;
 pub mod definition;
 pub mod dim;
 pub mod fact;
+pub mod layout;
 pub mod operand;
 pub mod primitive;

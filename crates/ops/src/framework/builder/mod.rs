@@ -1,6 +1,7 @@
 //! Rebuilds a block op by op, knowing the [`Fact`]s of every value so far.
 
 mod evaluate;
+mod shorthand;
 
 use cranelift_entity::SecondaryMap;
 use ir::{Attributes, Block, Location, Module, Op, OpData, Value};

@@ -1,0 +1,253 @@
+//! Matrix products. MatMul, BatchMatMul and Einsum are one primitive, with a packed form for constant weights.
+
+mod equation;
+mod strided;
+
+use equation::{Equation, Labels, is_unnamed, result_shape};
+use ir::{Attributes, Value};
+use kernels::gemm::{self, Matrix};
+use kernels::movement::{self, View};
+use kernels::tile::Step;
+use runtime::Kernel;
+use smallvec::smallvec;
+use tensor::{DType, Result, Shape, Tensor, ensure};
+
+use super::permute::transposed_from;
+use super::product::{self, Finisher, Packable};
+use super::shape::{Reshape, reshaped_from};
+use crate::framework::layout::{Strides, strides_of};
+use crate::{Bind, Builder, Composite, Declaration, Dims, Extent, Fact, Primitive, Target, Values};
+
+named_attribute!(Equation);
+
+op! {
+    primitive ff.Contract(a: T, b: T) -> (product: T);
+    attrs { equation: Equation }
+}
+
+impl Contract {
+    fn labels(&self, b: &Builder, operands: &[Value]) -> Option<[Labels; 3]> {
+        self.equation.labels([b.fact(operands[0]).rank()?, b.fact(operands[1]).rank()?]).ok()
+    }
+
+    /// A transposed operand is the same operand with other labels.
+    fn without_transpose(&self, b: &Builder, operands: &[Value], index: usize) -> Option<(Self, [Value; 2])> {
+        let (source, order) = transposed_from(b, operands[index])?;
+        let (mut labels, mut operands) = (self.labels(b, operands)?, [operands[0], operands[1]]);
+        order.iter().zip(labels[index].clone()).for_each(|(&axis, label)| labels[index][axis] = label);
+        operands[index] = source;
+        Some((Self { equation: Equation::of_labels(&labels)? }, operands))
+    }
+
+    /// A plain product whose rows were flattened for it, as `tensordot` does, and its number of columns.
+    /// Multiplying before the reshape lets that cancel with the one that follows.
+    fn before_flattening(&self, b: &Builder, operands: &[Value]) -> Option<(Self, Value, usize)> {
+        let [left, right, result] = self.labels(b, operands)?;
+        let (&[m, k], &[m_again, n]) = (&left[..], &result[..]) else { return None };
+        let transposed = right[..] == [n, k];
+        let is_plain = m == m_again && (transposed || right[..] == [k, n]) && m != k && k != n && m != n;
+        let source = reshaped_from(b, operands[0]).filter(|_| is_plain && !is_unnamed(k))?;
+        (b.fact(source).dims()?.last()? == &b.fact(operands[0]).dims()?[1]).then_some(())?;
+        let columns =
+            b.fact(operands[1]).dims()?[usize::from(!transposed)].known().filter(|&columns| columns > 0)?;
+        let equation = if transposed { "...k,nk->...n" } else { "...k,kn->...n" }.parse().ok()?;
+        Some((Self { equation }, source, columns))
+    }
+}
+
+impl Primitive for Contract {
+    fn infer(&self, operands: &[&Fact], results: &mut [Fact]) -> Option<()> {
+        let shapes = [operands[0].dims()?, operands[1].dims()?];
+        results[0].set_shape(result_shape(&self.equation.labels(shapes.map(<[_]>::len)).ok()?, shapes).ok()?)
+    }
+
+    fn simplify(&self, b: &mut Builder, operands: &[Value]) -> Result<Option<Values>> {
+        if let Some((op, operands)) = (0..2).find_map(|index| self.without_transpose(b, operands, index)) {
+            return b.op_results(op, &operands).map(Some);
+        }
+        let Some((op, source, columns)) = self.before_flattening(b, operands) else { return Ok(None) };
+        let operands = [b.op(op, &[source, operands[1]])?, b.integers(&[-1, columns as i64])?];
+        b.op_results(Reshape {}, &operands).map(Some)
+    }
+
+    fn bind(self, &Bind { isa, .. }: &Bind) -> Result<Kernel> {
+        Ok(Kernel::new(move |frame| {
+            let operands = [frame.input(0), frame.input(1)];
+            let labels = self.equation.labels(operands.map(Tensor::rank))?;
+            frame.finish(strided::contract(frame, isa, &labels, operands)?)
+        }))
+    }
+}
+
+op! {
+    /// The product of the last axes of `x` with a packed matrix. See [`product`] for the other operands.
+    primitive ff.Linear(x: float32, weights: float32, bias: float32, inputs: [Types]) -> (result: R);
+    attrs {
+        /// The sizes of the axes of `x` that are summed over.
+        depth: Vec<usize>,
+        /// The sizes of the axes that take their place.
+        columns: Vec<usize>,
+        /// For each axis of `depth` and then of `columns`, the axis that it was in the unpacked weights.
+        order: Vec<usize>,
+        epilogue: Vec<Step>,
+    }
+}
+
+impl Linear {
+    fn shape<D: Extent>(&self, x: &[D]) -> Result<Dims<D>> {
+        let (rows, depth) = x.split_at(x.len().saturating_sub(self.depth.len()));
+        let fits = depth.len() == self.depth.len()
+            && depth.iter().zip(&self.depth).all(|(dim, &size)| dim.merge(D::of(size)).is_some());
+        ensure!(fits, "the input must have a shape that ends in {:?}, got {x:?}", self.depth);
+        Ok(rows.iter().copied().chain(self.columns.iter().map(|&size| D::of(size))).collect())
+    }
+}
+
+impl Primitive for Linear {
+    fn result_types(attributes: &Attributes, operands: &[DType]) -> Result<Vec<DType>> {
+        product::result_types(&Self::read(attributes)?.epilogue, operands)
+    }
+
+    fn infer(&self, operands: &[&Fact], results: &mut [Fact]) -> Option<()> {
+        results[0].set_shape(product::result_shape(
+            &self.epilogue,
+            self.shape(operands[0].dims()?).ok()?,
+            operands,
+        )?)
+    }
+
+    fn bind(self, cx: &Bind) -> Result<Kernel> {
+        let (isa, finisher) = (cx.isa, Finisher::new(self.epilogue.clone(), cx)?);
+        let (depth, columns) = (tensor::element_count(&self.depth)?, tensor::element_count(&self.columns)?);
+        let packed_len = gemm::packed_len(isa, depth, columns);
+        Ok(Kernel::new(move |frame| {
+            let (x, weights) = (frame.input(0), frame.input(1).values()?);
+            ensure!(weights.len() == packed_len, "the weights were not packed for {isa}");
+            let shape = self.shape(x.shape())?;
+            let rows = usize::product(&shape[..shape.len() - self.columns.len()]);
+            let a = Matrix { data: x.values()?, rows, columns: depth, row_stride: depth, column_stride: 1 };
+            frame.finish(finisher.run(frame, &shape, self.columns.len(), |epilogue, out| {
+                gemm::multiply_packed(isa, frame.threads, a, weights, columns, epilogue, out);
+            })?)
+        }))
+    }
+}
+
+impl Packable for Contract {
+    type Packed = Linear;
+
+    fn packed(&self, x: &Fact, weights: &[usize]) -> Option<(Linear, Shape)> {
+        let [left, right, result] = self.equation.labels([x.rank()?, weights.len()]).ok()?;
+        let rows = left.iter().take_while(|label| !right.contains(label)).count();
+        let (summed, columns) = (&left[rows..], result.strip_prefix(&left[..rows])?);
+        let all = [&left[..], columns].concat();
+        let are_distinct = all.iter().enumerate().all(|(at, label)| !all[..at].contains(label));
+        (are_distinct && right.len() == summed.len() + columns.len()).then_some(())?;
+        let order: Vec<_> = all[rows..]
+            .iter()
+            .map(|label| right.iter().position(|other| other == label))
+            .collect::<Option<_>>()?;
+        let sizes: Vec<_> = order.iter().map(|&axis| weights[axis]).collect();
+        let (depth, columns) = sizes.split_at(summed.len());
+        Some((
+            Linear { depth: depth.into(), columns: columns.into(), order, epilogue: Vec::new() },
+            columns.into(),
+        ))
+    }
+
+    fn pack(
+        &self,
+        linear: &Linear,
+        weights: &Tensor,
+        scale: Option<&[f32]>,
+        target: Target,
+    ) -> Result<Tensor> {
+        let Target { isa, threads } = target;
+        let (rows, columns) = (usize::product(&linear.depth), usize::product(&linear.columns));
+        let permuted;
+        let (data, row_stride, column_stride) = match linear.order[..] {
+            [1, 0] if linear.depth.len() == 1 => (weights, 1, rows),
+            _ if linear.order.is_sorted() => (weights, columns, 1),
+            _ => {
+                let dense = strides_of(weights.shape());
+                let (shape, from): (Shape, Strides) =
+                    linear.order.iter().map(|&axis| (weights.shape()[axis], dense[axis])).unzip();
+                let (mut copy, to) = (Tensor::zeros(DType::F32, &shape)?, strides_of(&shape));
+                let [from, to] = [&from, &to].map(|strides| View { offset: 0, strides });
+                movement::copy(
+                    isa,
+                    threads,
+                    size_of::<f32>(),
+                    &shape,
+                    weights.bytes(),
+                    from,
+                    copy.bytes_mut(),
+                    to,
+                );
+                permuted = copy;
+                (&permuted, columns, 1)
+            }
+        };
+        let matrix = Matrix { data: data.values()?, rows, columns, row_stride, column_stride };
+        let mut packed = Tensor::zeros(DType::F32, &[gemm::packed_len(isa, rows, columns)])?;
+        gemm::pack(isa, threads, matrix, scale, packed.values_mut()?);
+        Ok(packed)
+    }
+}
+
+fn contract(b: &mut Builder, equation: &str, operands: &[Value]) -> Result<Value> {
+    let op = Contract { equation: equation.parse()? };
+    b.widened(operands, |b, operands| b.op(op, operands))
+}
+
+/// `batch` is an ellipsis or nothing.
+fn matrix_product(
+    b: &mut Builder,
+    batch: &str,
+    operands: [Value; 2],
+    transposed: [bool; 2],
+) -> Result<Value> {
+    let (left, right) = (if transposed[0] { "km" } else { "mk" }, if transposed[1] { "nk" } else { "kn" });
+    contract(b, &format!("{batch}{left},{batch}{right}->{batch}mn"), &operands)
+}
+
+fn batch_product(b: &mut Builder, operands: [Value; 2], adjoint: [bool; 2]) -> Result<Value> {
+    let conjugates = adjoint.contains(&true) && b.dtype(operands[0]).is_complex();
+    ensure!(!conjugates, Unimplemented, "the adjoint of a complex operand is not supported");
+    matrix_product(b, "...", operands, adjoint)
+}
+
+formulas! {
+    MatMul(a: T, b: T) -> (product: T)
+        attrs { transpose_a: bool = false, transpose_b: bool = false } hints { grad_a, grad_b }
+        = |op, builder| matrix_product(builder, "", [a, b], [op.transpose_a, op.transpose_b]);
+    BatchMatMul(x: T, y: T) -> (output: T) attrs { adj_x: bool = false, adj_y: bool = false } hints { grad_x, grad_y }
+        = |op, b| batch_product(b, [x, y], [op.adj_x, op.adj_y]);
+    BatchMatMulV2(x: T, y: T) -> (output: T) attrs { adj_x: bool = false, adj_y: bool = false } hints { grad_x, grad_y }
+        = |op, b| batch_product(b, [x, y], [op.adj_x, op.adj_y]);
+    BatchMatMulV3(x: Ta, y: Tb) -> (output: Tout)
+        attrs { Tout: DType, adj_x: bool = false, adj_y: bool = false } hints { grad_x, grad_y } = |op, b| {
+        let operands = [b.cast(x, op.Tout)?, b.cast(y, op.Tout)?];
+        batch_product(b, operands, [op.adj_x, op.adj_y])
+    };
+}
+
+op! {
+    composite tf.Einsum(inputs: [T; N]) -> (output: T);
+    attrs { equation: String }
+}
+
+impl Composite for Einsum {
+    fn expand(&self, b: &mut Builder, operands: &[Value]) -> Result<Values> {
+        Ok(smallvec![match *operands {
+            [x] => {
+                let one = b.scalar_like(x, 1.0)?;
+                contract(b, &self.equation.replace("->", ",->"), &[x, one])?
+            }
+            [_, _] => contract(b, &self.equation, operands)?,
+            _ => tensor::bail!("expected one or two operands, got {}", operands.len()),
+        }])
+    }
+}
+
+family!(Contract, Linear, MatMul, BatchMatMul, BatchMatMulV2, BatchMatMulV3, Einsum);

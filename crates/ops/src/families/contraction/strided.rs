@@ -1,0 +1,143 @@
+//! Runs a contraction of two run-time operands as a batch of strided matrix products.
+
+use kernels::Isa;
+use kernels::gemm::{self, BatchAxis, Batched};
+use kernels::movement::View;
+use runtime::Frame;
+use smallvec::SmallVec;
+use tensor::{DType, Result, Shape, Tensor};
+
+use super::equation::{Labels, result_shape, size_of};
+use crate::framework::layout::{self, Strides, strides_of};
+
+const OUT: usize = 2;
+
+/// One loop of the contraction. Its strides are those in the two operands and the result.
+#[derive(Clone, Copy)]
+struct Axis {
+    size: usize,
+    strides: [usize; 3],
+}
+
+type Axes = SmallVec<[Axis; 8]>;
+
+const ABSENT: Axis = Axis { size: 1, strides: [0; 3] };
+
+pub fn contract(frame: &Frame, isa: Isa, labels: &[Labels; 3], operands: [&Tensor; 2]) -> Result<Tensor> {
+    let shapes = operands.map(Tensor::shape);
+    let shape = result_shape(labels, shapes)?;
+    let mut axes = loops(labels, [shapes[0], shapes[1], &shape])?;
+    let mut out = frame.allocate(operands[0].dtype(), &shape)?;
+    // A letter that is repeated in the result writes only a diagonal.
+    let written: usize = axes.iter().filter(|axis| axis.strides[OUT] != 0).map(|axis| axis.size).product();
+    if written < out.len() || operands.iter().any(|operand| operand.is_empty()) {
+        out.bytes_mut().fill(0);
+    }
+    if axes.iter().any(|axis| axis.size == 0) {
+        return Ok(out);
+    }
+
+    merge(&mut axes);
+    if axes.iter().filter(|axis| axis.strides[OUT] == 0).count() <= 1 {
+        multiply(frame, isa, axes, operands, &mut out)?;
+    } else {
+        let copies = [
+            gather_depth(frame, isa, &mut axes, 0, operands[0])?,
+            gather_depth(frame, isa, &mut axes, 1, operands[1])?,
+        ];
+        merge(&mut axes);
+        multiply(frame, isa, axes, copies.each_ref(), &mut out)?;
+        copies.into_iter().for_each(|copy| frame.release(copy));
+    }
+    Ok(out)
+}
+
+/// A loop for each label whose size is not 1: those of the result in its order, and then the summed ones.
+fn loops(labels: &[Labels; 3], shapes: [&[usize]; 3]) -> Result<Axes> {
+    tensor::element_count(shapes[OUT])?;
+    let dense = shapes.map(strides_of);
+    let (mut seen, mut axes) = (Labels::new(), Axes::new());
+    for &label in labels.iter().rev().flatten() {
+        if seen.contains(&label) {
+            continue;
+        }
+        seen.push(label);
+        let stride = |tensor: usize| {
+            let moves = |&axis: &usize| labels[tensor][axis] == label && shapes[tensor][axis] != 1;
+            (0..labels[tensor].len()).filter(moves).map(|axis| dense[tensor][axis] as usize).sum()
+        };
+        let size = size_of(label, labels, [shapes[0], shapes[1]])?;
+        axes.extend((size != 1).then(|| Axis { size, strides: std::array::from_fn(stride) }));
+    }
+    Ok(axes)
+}
+
+/// Joins neighboring loops that all three tensors walk as one.
+fn merge(axes: &mut Axes) {
+    axes.dedup_by(|inner, outer| {
+        let is_one = outer.strides == inner.strides.map(|stride| stride * inner.size);
+        if is_one {
+            *outer = Axis { size: outer.size * inner.size, strides: inner.strides };
+        }
+        is_one
+    });
+}
+
+/// Copies an operand so that all summed axes are its last ones, and so can be merged.
+fn gather_depth(frame: &Frame, isa: Isa, axes: &mut Axes, index: usize, operand: &Tensor) -> Result<Tensor> {
+    let is_walked = |axis: &Axis| axis.strides[index] != 0 || axis.strides[OUT] == 0;
+    let (shape, strides): (Shape, Strides) = axes
+        .iter()
+        .filter(|axis| is_walked(axis))
+        .map(|axis| (axis.size, axis.strides[index] as isize))
+        .unzip();
+    let copy = layout::select(frame, isa, operand.clone(), &shape, View { offset: 0, strides: &strides })?;
+    for (axis, stride) in axes.iter_mut().filter(|axis| is_walked(axis)).zip(strides_of(&shape)) {
+        axis.strides[index] = stride as usize;
+    }
+    Ok(copy)
+}
+
+/// Picks the rows, the columns and the depth among the loops. The others become the batch.
+fn multiply(frame: &Frame, isa: Isa, mut axes: Axes, operands: [&Tensor; 2], out: &mut Tensor) -> Result<()> {
+    // The columns must be contiguous in the result, so the operand that they come from goes on the right.
+    let columns_from =
+        |operand: usize| move |axis: &Axis| axis.strides[OUT] == 1 && axis.strides[1 - operand] == 0;
+    let (a, b) = if axes.iter().any(columns_from(0)) { (1, 0) } else { (0, 1) };
+    let mut take = |suits: &dyn Fn(&Axis) -> bool| {
+        let largest = (0..axes.len()).filter(|&at| suits(&axes[at])).max_by_key(|&at| axes[at].size);
+        largest.map_or(ABSENT, |at| axes.remove(at))
+    };
+    let depth = take(&|axis| axis.strides[OUT] == 0);
+    let columns = take(&columns_from(b));
+    let rows = take(&|axis| axis.strides[b] == 0);
+    let batch: SmallVec<[_; 4]> = (axes.iter())
+        .map(|&Axis { size, strides }| BatchAxis {
+            size,
+            a_stride: strides[a],
+            b_stride: strides[b],
+            out_stride: strides[OUT],
+        })
+        .collect();
+    let product = Batched {
+        rows: rows.size,
+        depth: depth.size,
+        columns: columns.size,
+        a_strides: [rows.strides[a], depth.strides[a]],
+        b_strides: [depth.strides[b], columns.strides[b]],
+        out_row_stride: rows.strides[OUT].max(columns.size),
+        batch: &batch,
+    };
+    if out.dtype() != DType::F32 {
+        return gemm::multiply_batched_any(frame.threads, &product, operands[a], operands[b], out);
+    }
+    gemm::multiply_batched(
+        isa,
+        frame.threads,
+        &product,
+        operands[a].values()?,
+        operands[b].values()?,
+        out.values_mut()?,
+    );
+    Ok(())
+}

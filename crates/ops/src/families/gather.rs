@@ -1,0 +1,163 @@
+//! Ops that pick elements by index.
+
+use ir::Value;
+use kernels::movement::{self, Gather as Sizes};
+use runtime::Kernel;
+use tensor::{DType, Result, Shape, ensure, error, resolve_axis};
+
+use super::graph::ReadVariableOp;
+use crate::framework::operand::{integer, integers, require_rank};
+use crate::{Bind, Builder, Composite, Dims, Extent, Fact, Primitive, Values};
+
+op! {
+    primitive tf.GatherV2(params: Tparams, indices: Tindices, axis: Taxis) -> (output: Tparams);
+    attrs { batch_dims: i64 = 0 }
+}
+
+impl GatherV2 {
+    /// The result's shape, the number of batch axes, and the gathered axis.
+    fn shape<D: Extent>(&self, params: &[D], indices: &[D], axis: i64) -> Result<(Dims<D>, usize, usize)> {
+        let axis = resolve_axis(axis, params.len())?;
+        let batch =
+            if self.batch_dims < 0 { self.batch_dims + indices.len() as i64 } else { self.batch_dims };
+        let batch = usize::try_from(batch).ok().filter(|&batch| {
+            batch <= axis.min(indices.len()) && (0..batch).all(|at| params[at].merge(indices[at]).is_some())
+        });
+        let batch = batch.ok_or_else(|| {
+            let count = self.batch_dims;
+            error!(
+                InvalidArgument,
+                "shapes {params:?} and {indices:?} must share {count} batch axes before axis {axis}"
+            )
+        })?;
+        let mut shape = Dims::from_slice(&params[..axis]);
+        shape.extend_from_slice(&indices[batch..]);
+        shape.extend_from_slice(&params[axis + 1..]);
+        Ok((shape, batch, axis))
+    }
+}
+
+/// The coordinates of a flat position.
+fn coordinates(mut position: usize, shape: &[usize]) -> Shape {
+    let mut index = Shape::from_slice(shape);
+    for (coordinate, size) in index.iter_mut().zip(shape).rev() {
+        (*coordinate, position) = (position % size, position / size);
+    }
+    index
+}
+
+impl Primitive for GatherV2 {
+    const MOVES_ELEMENTS: bool = true;
+
+    fn infer(&self, operands: &[&Fact], results: &mut [Fact]) -> Option<()> {
+        results[0]
+            .set_shape(self.shape(operands[0].dims()?, operands[1].dims()?, operands[2].integer()?).ok()?.0)
+    }
+
+    fn bind(self, cx: &Bind) -> Result<Kernel> {
+        let index_type = cx.operand_types[1];
+        ensure!(matches!(index_type, DType::I16 | DType::I32 | DType::I64), "indices cannot be {index_type}");
+        Ok(Kernel::new(move |frame| {
+            let (params, indices) = (frame.input(0), frame.input(1));
+            let axis = integer(require_rank(frame.input(2), 0, "axis")?)?;
+            let (shape, batch, axis) = self.shape(params.shape(), indices.shape(), axis)?;
+            let mut out = frame.allocate_like(params, &shape)?;
+            let (dims, size) = (params.shape(), params.shape()[axis]);
+            let [batch, outer, inner] =
+                [&dims[..batch], &dims[batch..axis], &dims[axis + 1..]].map(usize::product);
+            let sizes = Sizes { element_size: params.dtype().size(), batch, outer, size, inner };
+            if !out.is_empty() {
+                movement::gather(frame.threads, &sizes, params.bytes(), indices, out.bytes_mut()).map_err(
+                    |bad| {
+                        let at = coordinates(bad.position, indices.shape());
+                        error!(InvalidArgument, "indices{at:?} = {} is not in [0, {size})", bad.value)
+                    },
+                )?;
+            }
+            frame.finish(out)
+        }))
+    }
+}
+
+op! {
+    composite tf.Gather(params: Tparams, indices: Tindices) -> (output: Tparams);
+    hints { validate_indices }
+}
+
+impl Composite for Gather {
+    fn expand(&self, b: &mut Builder, operands: &[Value]) -> Result<Values> {
+        let axis = b.integer(0);
+        b.op_results(GatherV2 { batch_dims: 0 }, &[operands[0], operands[1], axis])
+    }
+}
+
+op! {
+    composite tf.ResourceGather(resource: resource, indices: Tindices) -> (output: dtype);
+    attrs { dtype: DType, batch_dims: i64 = 0 }
+    hints { validate_indices }
+    effects: Read;
+}
+
+impl Composite for ResourceGather {
+    fn expand(&self, b: &mut Builder, operands: &[Value]) -> Result<Values> {
+        ensure!(self.batch_dims >= 0, "batch_dims cannot be negative, got {}", self.batch_dims);
+        let params = b.op(ReadVariableOp { dtype: self.dtype }, &operands[..1])?;
+        let axis = b.integer(self.batch_dims);
+        b.op_results(GatherV2 { batch_dims: self.batch_dims }, &[params, operands[1], axis])
+    }
+}
+
+op! {
+    /// Each row of `indices` is a prefix of coordinates in `params`.
+    primitive tf.GatherNd(params: Tparams, indices: Tindices) -> (output: Tparams);
+    attrs { bad_indices_policy: String = String::new() }
+}
+
+fn gathered_nd_shape<D: Extent>(params: &[D], indices: &[D]) -> Result<(Dims<D>, usize)> {
+    let depth = indices
+        .last()
+        .and_then(|depth| depth.known())
+        .filter(|&depth| depth <= params.len() && !params.is_empty());
+    let depth = depth.ok_or_else(|| {
+        error!(InvalidArgument, "indices of shape {indices:?} cannot index shape {params:?}")
+    })?;
+    Ok((indices[..indices.len() - 1].iter().chain(&params[depth..]).copied().collect(), depth))
+}
+
+impl Primitive for GatherNd {
+    const MOVES_ELEMENTS: bool = true;
+
+    fn infer(&self, operands: &[&Fact], results: &mut [Fact]) -> Option<()> {
+        results[0].set_shape(gathered_nd_shape(operands[0].dims()?, operands[1].dims()?).ok()?.0)
+    }
+
+    fn bind(self, _: &Bind) -> Result<Kernel> {
+        let ignores_bad = match &*self.bad_indices_policy {
+            "" | "DEFAULT" | "ERROR" => false,
+            "IGNORE" => true,
+            other => tensor::bail!("bad_indices_policy must be DEFAULT, ERROR or IGNORE, got {other:?}"),
+        };
+        Ok(Kernel::new(move |frame| {
+            let params = frame.input(0);
+            let (shape, depth) = gathered_nd_shape(params.shape(), frame.input(1).shape())?;
+            let (indices, mut out) = (integers(frame.input(1))?, frame.allocate_like(params, &shape)?);
+            let width = usize::product(&params.shape()[depth..]) * params.dtype().size();
+            for (row, target) in out.bytes_mut().chunks_exact_mut(width.max(1)).enumerate() {
+                let index = &indices[row * depth..][..depth];
+                let flat = index.iter().zip(params.shape()).try_fold(0, |flat, (&index, &size)| {
+                    usize::try_from(index).ok().filter(|&index| index < size).map(|index| flat * size + index)
+                });
+                match flat {
+                    Some(flat) => target.copy_from_slice(&params.bytes()[flat * width..][..width]),
+                    None if ignores_bad => target.fill(0),
+                    None => {
+                        tensor::bail!("indices[{row}] = {index:?} is not within shape {:?}", params.shape())
+                    }
+                }
+            }
+            frame.finish(out)
+        }))
+    }
+}
+
+family!(GatherV2, Gather, ResourceGather, GatherNd);

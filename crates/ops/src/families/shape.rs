@@ -1,0 +1,354 @@
+//! Ops that read shapes, check them, or change them without moving data.
+
+use ir::Value;
+use runtime::Kernel;
+use smallvec::smallvec;
+use tensor::{DType, PartialShape, Result, ensure, error, resolve_axis};
+
+use crate::framework::operand::{
+    Integers, integer, integer_tensor, integers, require_flat, require_rank, sizes,
+};
+use crate::{Bind, Builder, Composite, Contents, Dim, Dims, Extent, Fact, Primitive, Values};
+
+op! {
+    primitive tf.Shape(input: T) -> (output: out_type);
+    attrs { out_type: DType = DType::I32 }
+}
+
+impl Primitive for Shape {
+    fn infer(&self, operands: &[&Fact], results: &mut [Fact]) -> Option<()> {
+        results[0].set_rank(1);
+        let dims = operands[0].dims()?;
+        results[0].contents = Contents::Symbolic(dims.into());
+        results[0].set_shape([Dim::of(dims.len())])
+    }
+
+    fn bind(self, _: &Bind) -> Result<Kernel> {
+        Ok(Kernel::new(move |frame| {
+            let dims: Integers = frame.input(0).shape().iter().map(|&dim| dim as i64).collect();
+            frame.finish(integer_tensor(self.out_type, &[dims.len()], &dims)?)
+        }))
+    }
+}
+
+op! {
+    composite tf.ShapeN(input: [T; N]) -> (output: [out_type; N]);
+    attrs { out_type: DType = DType::I32 }
+}
+
+impl Composite for ShapeN {
+    fn expand(&self, b: &mut Builder, operands: &[Value]) -> Result<Values> {
+        operands.iter().map(|&x| b.op(Shape { out_type: self.out_type }, &[x])).collect()
+    }
+}
+
+op! {
+    primitive tf.Size(input: T) -> (output: out_type);
+    attrs { out_type: DType = DType::I32 }
+}
+
+impl Primitive for Size {
+    fn infer(&self, operands: &[&Fact], results: &mut [Fact]) -> Option<()> {
+        results[0].set_rank(0);
+        results[0].contents = Contents::Symbolic(smallvec![Dim::product(operands[0].dims()?)]);
+        Some(())
+    }
+
+    fn bind(self, _: &Bind) -> Result<Kernel> {
+        Ok(Kernel::new(move |frame| {
+            frame.finish(integer_tensor(self.out_type, &[], &[frame.input(0).len() as i64])?)
+        }))
+    }
+}
+
+op! {
+    composite tf.Rank(input: T) -> (output: int32);
+}
+
+impl Composite for Rank {
+    fn expand(&self, b: &mut Builder, operands: &[Value]) -> Result<Values> {
+        let shape = b.op(Shape { out_type: DType::I64 }, operands)?;
+        b.op_results(Size { out_type: DType::I32 }, &[shape])
+    }
+}
+
+op! {
+    primitive tf.Reshape(tensor: T, shape: Tshape) -> (output: T);
+}
+
+/// Fills in the `-1` of a requested shape. As in TensorFlow, a zero in it cancels the input's zeros.
+fn resolve_wildcard(input: &[usize], requested: &[i64]) -> Result<tensor::Shape> {
+    let wildcard = requested.iter().position(|&size| size == -1);
+    let invalid = |_| {
+        error!(InvalidArgument, "cannot reshape to {requested:?}: only one size may be -1, and none less")
+    };
+    let size = |(axis, &size): (usize, &i64)| {
+        if wildcard == Some(axis) { Ok(1) } else { size.try_into().map_err(invalid) }
+    };
+    let mut shape = requested.iter().enumerate().map(size).collect::<Result<tensor::Shape>>()?;
+    if let Some(axis) = wildcard {
+        let has_zero = tensor::element_count(&shape)? == 0;
+        let product = |dims: &[usize]| dims.iter().filter(|&&dim| dim != 0 || !has_zero).product::<usize>();
+        let (count, given) = (product(input), product(&shape));
+        ensure!(
+            has_zero || count % given == 0,
+            "cannot reshape {input:?} ({count} elements) to {requested:?}"
+        );
+        shape[axis] = count / given;
+    }
+    Ok(shape)
+}
+
+impl Primitive for Reshape {
+    const MOVES_ELEMENTS: bool = true;
+
+    fn infer(&self, operands: &[&Fact], results: &mut [Fact]) -> Option<()> {
+        let mut shape = operands[1].elements()?;
+        if let Some(axis) = shape.iter().position(|dim| dim.value() == Some(-1)) {
+            shape[axis] = Dim::of(1);
+            let (count, given) =
+                (operands[0].dims().map_or(Dim::UNKNOWN, Dim::product), Dim::product(&shape));
+            // A symbol may be zero, and then only the quotient by a constant is certain.
+            let cancels = operands[0].dims().is_some_and(|dims| {
+                let mut dims = Dims::from_slice(dims);
+                let mut symbolic = shape.iter().filter(|dim| dim.value().is_none());
+                symbolic
+                    .all(|dim| dims.iter().position(|other| other == dim).map(|at| dims.remove(at)).is_some())
+                    && (given.value().is_some()
+                        || dims.iter().all(|dim| dim.known().is_some_and(|size| size > 0)))
+            });
+            shape[axis] = if cancels { count.over(given) } else { Dim::UNKNOWN };
+        }
+        results[0].set_shape(shape.into_iter().map(|dim| if dim.is_size() { dim } else { Dim::UNKNOWN }))
+    }
+
+    fn simplify(&self, b: &mut Builder, operands: &[Value]) -> Result<Option<Values>> {
+        let (x, requested) = (operands[0], operands[1]);
+        let mut result = [Fact::unknown(b.dtype(x))];
+        self.infer(&[b.fact(x), b.fact(requested)], &mut result);
+        if result[0].shape.is_some() && result[0].shape == b.fact(x).shape {
+            return Ok(Some(smallvec![x]));
+        }
+        // What a `-1` beside a zero stands for depends on the input's shape, and not only on its size.
+        let is_plain = b.fact(requested).elements().is_some_and(|sizes| {
+            sizes.iter().all(|size| size.is_size() && !size.is_unknown())
+                || sizes.iter().all(|size| size.value().is_some_and(|size| size != 0))
+        });
+        match reshaped_from(b, x) {
+            Some(source) if is_plain => b.op_results(Reshape {}, &[source, requested]).map(Some),
+            _ => Ok(None),
+        }
+    }
+
+    fn bind(self, _: &Bind) -> Result<Kernel> {
+        Ok(Kernel::new(|frame| {
+            let requested = integers(require_flat(frame.input(1), "shape")?)?;
+            let shape = resolve_wildcard(frame.input(0).shape(), &requested)?;
+            let result = frame.take(0).reshape(&shape)?;
+            frame.finish(result)
+        }))
+    }
+}
+
+/// The value that `x` is a mere reshaping of, if that reshaping is certain to succeed.
+pub(super) fn reshaped_from(b: &Builder, x: Value) -> Option<Value> {
+    let operands = (b.producer::<Reshape>(x).map(|op| op.1))
+        .or_else(|| b.producer::<ExpandDims>(x).map(|op| op.1))
+        .or_else(|| b.producer::<Squeeze>(x).map(|op| op.1))?;
+    let count = |value| b.fact(value).dims().map(Dim::product);
+    (count(x)? == count(operands[0])?).then_some(operands[0])
+}
+
+op! {
+    primitive tf.ExpandDims(input: T, dim: Tdim) -> (output: T);
+}
+
+fn expanded<D: Extent>(input: &[D], axis: i64) -> Result<Dims<D>> {
+    let mut shape = Dims::from_slice(input);
+    shape.insert(resolve_axis(axis, input.len() + 1)?, D::of(1));
+    Ok(shape)
+}
+
+impl Primitive for ExpandDims {
+    const MOVES_ELEMENTS: bool = true;
+
+    fn infer(&self, operands: &[&Fact], results: &mut [Fact]) -> Option<()> {
+        results[0].set_rank(operands[0].rank()? + 1);
+        results[0].set_shape(expanded(operands[0].dims()?, operands[1].integer()?).ok()?)
+    }
+
+    fn bind(self, _: &Bind) -> Result<Kernel> {
+        Ok(Kernel::new(|frame| {
+            let shape = expanded(frame.input(0).shape(), integer(frame.input(1))?)?;
+            let result = frame.take(0).reshape(&shape)?;
+            frame.finish(result)
+        }))
+    }
+}
+
+op! {
+    primitive tf.Squeeze(input: T) -> (output: T);
+    attrs { squeeze_dims: Vec<i64> = Vec::new() }
+}
+
+impl Squeeze {
+    fn shape<D: Extent>(&self, input: &[D]) -> Result<Dims<D>> {
+        let mut kept: Dims<_> = input.iter().copied().map(Some).collect();
+        for &axis in &self.squeeze_dims {
+            let axis = resolve_axis(axis, input.len())?;
+            ensure!(input[axis].merge(D::of(1)).is_some(), "cannot squeeze axis {axis} of shape {input:?}");
+            kept[axis] = None;
+        }
+        Ok(kept
+            .into_iter()
+            .flatten()
+            .filter(|dim| !self.squeeze_dims.is_empty() || dim.known() != Some(1))
+            .collect())
+    }
+}
+
+impl Primitive for Squeeze {
+    const MOVES_ELEMENTS: bool = true;
+
+    fn infer(&self, operands: &[&Fact], results: &mut [Fact]) -> Option<()> {
+        if self.squeeze_dims.is_empty() {
+            operands[0].static_shape()?;
+        }
+        results[0].set_shape(self.shape(operands[0].dims()?).ok()?)
+    }
+
+    fn bind(self, _: &Bind) -> Result<Kernel> {
+        Ok(Kernel::new(move |frame| {
+            let shape = self.shape(frame.input(0).shape())?;
+            let result = frame.take(0).reshape(&shape)?;
+            frame.finish(result)
+        }))
+    }
+}
+
+op! {
+    primitive tf.BroadcastArgs(s0: T, s1: T) -> (r0: T);
+}
+
+impl Primitive for BroadcastArgs {
+    fn infer(&self, operands: &[&Fact], results: &mut [Fact]) -> Option<()> {
+        results[0].set_rank(1);
+        let shape = Dim::broadcast_shapes(&operands[0].elements()?, &operands[1].elements()?).ok()?;
+        results[0].set_shape([Dim::of(shape.len())])
+    }
+
+    fn bind(self, _: &Bind) -> Result<Kernel> {
+        Ok(Kernel::new(|frame| {
+            let shape = |index| sizes(require_rank(frame.input(index), 1, "a shape")?);
+            let both = usize::broadcast_shapes(&shape(0)?, &shape(1)?)?;
+            let both: Integers = both.iter().map(|&dim| dim as i64).collect();
+            frame.finish(integer_tensor(frame.input(0).dtype(), &[both.len()], &both)?)
+        }))
+    }
+}
+
+op! {
+    primitive tf.EnsureShape(input: T) -> (output: T);
+    attrs { shape: PartialShape }
+}
+
+impl Primitive for EnsureShape {
+    fn infer(&self, operands: &[&Fact], results: &mut [Fact]) -> Option<()> {
+        let given =
+            |axis: usize| operands[0].dims().and_then(|dims| dims.get(axis).copied()).unwrap_or(Dim::UNKNOWN);
+        let required = self.shape.dims()?.iter().enumerate();
+        results[0].set_shape(required.map(|(axis, dim)| dim.map_or(given(axis), Dim::of)))
+    }
+
+    fn simplify(&self, b: &mut Builder, operands: &[Value]) -> Result<Option<Values>> {
+        let is_met = self.shape.dims().is_none_or(|required| {
+            let agrees = |(dim, size): (&Dim, &Option<usize>)| size.is_none() || dim.known() == *size;
+            let dims = b.fact(operands[0]).dims();
+            dims.is_some_and(|dims| dims.len() == required.len() && dims.iter().zip(required).all(agrees))
+        });
+        Ok(is_met.then(|| operands.into()))
+    }
+
+    fn bind(self, _: &Bind) -> Result<Kernel> {
+        Ok(Kernel::new(move |frame| {
+            let x = frame.take(0);
+            ensure!(self.shape.admits(x.shape()), "expected shape {}, got {:?}", self.shape, x.shape());
+            frame.finish(x)
+        }))
+    }
+}
+
+op! {
+    /// Gives `x` a shape in which it broadcasts against `like`, for the ops that allow less than NumPy does.
+    primitive ff.Conform(x: T, like: U) -> (result: T);
+    attrs {
+        /// The axis of `like` that a vector `x` runs along. With none, `x` must have the shape of `like`.
+        axis: Vec<i64>,
+        /// Whether a scalar is let through.
+        or_scalar: bool,
+        /// Whether the shape of `like` is let through.
+        or_same: bool,
+    }
+}
+
+impl Conform {
+    pub fn same() -> Self {
+        Self { axis: Vec::new(), or_scalar: false, or_same: true }
+    }
+
+    pub fn along(axis: i64) -> Self {
+        Self { axis: vec![axis], or_scalar: false, or_same: false }
+    }
+
+    /// The result's shape, and the dimensions of `like` that those of `x` must equal.
+    fn shape<'a, D: Extent>(&self, x: &[D], like: &'a [D]) -> Result<(Dims<D>, &'a [D])> {
+        let mut shape = Dims::from_slice(x);
+        let counterparts = match self.axis[..] {
+            _ if self.or_scalar && x.is_empty() => &[],
+            [axis] if x.len() == 1 => {
+                let axis = resolve_axis(axis, like.len())?;
+                shape.resize(like.len() - axis, D::of(1));
+                &like[axis..=axis]
+            }
+            _ if self.or_same => like,
+            _ => tensor::bail!("expected a vector, got shape {x:?}"),
+        };
+        let agree =
+            x.len() == counterparts.len() && x.iter().zip(counterparts).all(|(a, b)| a.merge(*b).is_some());
+        ensure!(agree, "shape {x:?} must be {counterparts:?} to go with shape {like:?}");
+        Ok((shape, counterparts))
+    }
+}
+
+impl Primitive for Conform {
+    fn infer(&self, operands: &[&Fact], results: &mut [Fact]) -> Option<()> {
+        results[0].set_shape(self.shape(operands[0].dims()?, operands[1].dims()?).ok()?.0)
+    }
+
+    fn simplify(&self, b: &mut Builder, operands: &[Value]) -> Result<Option<Values>> {
+        let (Some(x), Some(like)) = (b.fact(operands[0]).dims(), b.fact(operands[1]).dims()) else {
+            return Ok(None);
+        };
+        match self.shape(x, like) {
+            Ok((shape, counterparts)) if x == counterparts && shape.len() == x.len() => {
+                Ok(Some(smallvec![operands[0]]))
+            }
+            Ok((shape, counterparts)) if x == counterparts => {
+                let column: Vec<_> = (0..shape.len()).map(|axis| if axis == 0 { -1 } else { 1 }).collect();
+                let column = b.integers(&column)?;
+                b.op_results(Reshape {}, &[operands[0], column]).map(Some)
+            }
+            _ => Ok(None),
+        }
+    }
+
+    fn bind(self, _: &Bind) -> Result<Kernel> {
+        Ok(Kernel::new(move |frame| {
+            let (shape, _) = self.shape(frame.input(0).shape(), frame.input(1).shape())?;
+            let result = frame.take(0).reshape(&shape)?;
+            frame.finish(result)
+        }))
+    }
+}
+
+family!(Shape, ShapeN, Size, Rank, Reshape, ExpandDims, Squeeze, BroadcastArgs, EnsureShape, Conform);

@@ -1,0 +1,181 @@
+//! How the window of a convolution or a pooling slides over its input.
+
+use ir::{Attribute, Attributes, Value};
+use kernels::window::Window;
+use serde::{Deserialize, Serialize};
+use tensor::{Result, bail, ensure, error};
+
+use super::activation::channel_axis;
+use super::permute::transpose;
+use crate::{AttributeValue, Builder, Dims, Extent};
+
+/// As in TensorFlow's kernels, which hold these in an `int`.
+const MAX_STEP: usize = i32::MAX as usize;
+
+/// Each list has an entry for each spatial axis. The input is a batch, those axes and then channels.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Sliding {
+    strides: Vec<usize>,
+    dilations: Vec<usize>,
+    /// Before and after. `None` is `SAME`: as much as makes the output `ceil(input / stride)` long.
+    pads: Option<Vec<[usize; 2]>>,
+}
+
+/// TensorFlow's attributes, whose lists also have entries for the batch and the channels.
+pub struct Spelled<'a> {
+    pub data_format: &'a str,
+    pub strides: &'a [usize],
+    pub dilations: Option<&'a [usize]>,
+    pub padding: &'a str,
+    pub explicit_paddings: &'a [usize],
+}
+
+impl Spelled<'_> {
+    /// The entries for the spatial axes. The other two must be `neutral`.
+    pub fn spatial<T: Copy + PartialEq + std::fmt::Debug>(
+        &self,
+        name: &str,
+        list: &[T],
+        neutral: T,
+    ) -> Result<Vec<T>> {
+        let rank = self.data_format.len();
+        ensure!(list.len() == rank, "{name} must have {rank} entries, got {list:?}");
+        let mut list = list.to_vec();
+        let others =
+            [list.remove(tensor::resolve_axis(channel_axis(self.data_format)?, rank)?), list.remove(0)];
+        ensure!(
+            others == [neutral; 2],
+            Unimplemented,
+            "{name} over the batch or the channels is not supported"
+        );
+        Ok(list)
+    }
+
+    pub fn sliding(&self) -> Result<Sliding> {
+        let strides = self.spatial("strides", self.strides, 1)?;
+        let dilations =
+            self.dilations.map_or(Ok(vec![1; strides.len()]), |list| self.spatial("dilations", list, 1))?;
+        let pads = match self.padding {
+            "SAME" => None,
+            "VALID" => Some(vec![[0, 0]; strides.len()]),
+            "EXPLICIT" => {
+                Some(self.spatial("explicit_paddings", self.explicit_paddings.as_chunks().0, [0, 0])?)
+            }
+            other => bail!("padding must be SAME, VALID or EXPLICIT, got {other:?}"),
+        };
+        let sliding = Sliding { strides, dilations, pads };
+        ensure!(sliding.is_valid(), "strides and dilations must be positive and fit int32, got {sliding:?}");
+        Ok(sliding)
+    }
+
+    /// Builds `body` on `x` with its channels last, and gives its result the order of `x`.
+    pub fn channels_last(
+        &self,
+        b: &mut Builder,
+        x: Value,
+        body: impl FnOnce(&mut Builder, Value) -> Result<Value>,
+    ) -> Result<Value> {
+        if channel_axis(self.data_format)? == -1 {
+            return body(b, x);
+        }
+        let rank = self.data_format.len();
+        let x = transpose(b, x, [0].into_iter().chain(2..rank).chain([1]))?;
+        let y = body(b, x)?;
+        transpose(b, y, [0, rank - 1].into_iter().chain(1..rank - 1))
+    }
+}
+
+impl Sliding {
+    fn is_valid(&self) -> bool {
+        let rank = self.strides.len();
+        (1..=3).contains(&rank)
+            && self.dilations.len() == rank
+            && self.strides.iter().chain(&self.dilations).all(|step| (1..=MAX_STEP).contains(step))
+            && self
+                .pads
+                .as_ref()
+                .is_none_or(|pads| pads.len() == rank && pads.iter().flatten().all(|&pad| pad <= MAX_STEP))
+    }
+
+    /// The rank of the input.
+    pub fn rank(&self) -> usize {
+        self.strides.len() + 2
+    }
+
+    /// The same sliding over an input that has yet to get these margins of zeros.
+    pub fn with_margins(&self, margins: &[[usize; 2]]) -> Option<Self> {
+        let [[0, 0], spatial @ .., [0, 0]] = margins else { return None };
+        let pads = self.pads.as_ref().filter(|pads| pads.len() == spatial.len())?.iter().zip(spatial);
+        let pads = Some(pads.map(|(own, more)| [own[0] + more[0], own[1] + more[1]]).collect());
+        Some(Self { pads, ..self.clone() }).filter(Self::is_valid)
+    }
+
+    /// The padding before a spatial axis, and the size of the output along it.
+    fn along(&self, axis: usize, input: usize, kernel: usize) -> Result<(usize, usize)> {
+        ensure!((1..=MAX_STEP).contains(&kernel), "a window cannot have size {kernel}");
+        let (stride, span) = (self.strides[axis], (kernel - 1) * self.dilations[axis] + 1);
+        let Some(pads) = &self.pads else {
+            let output = input.div_ceil(stride);
+            return Ok(((output.saturating_sub(1) * stride + span).saturating_sub(input) / 2, output));
+        };
+        // TensorFlow's signed division lets a window be too large by less than two strides.
+        let padded = input + pads[axis][0] + pads[axis][1];
+        ensure!(padded + 2 * stride > span, "a window of size {span} does not fit an input of size {padded}");
+        Ok((pads[axis][0], (padded + stride).saturating_sub(span) / stride))
+    }
+
+    pub fn result_shape<D: Extent>(&self, x: &[D], kernel: &[D], channels: D) -> Result<Dims<D>> {
+        ensure!(x.len() == self.rank(), "the input must have rank {}, got shape {x:?}", self.rank());
+        ensure!(kernel.len() + 2 == x.len(), "a window of shape {kernel:?} does not suit shape {x:?}");
+        let mut shape = Dims::from_slice(x);
+        for (axis, (dim, &kernel)) in shape[1..].iter_mut().zip(kernel).enumerate() {
+            if self.pads.is_some() || self.strides[axis] > 1 {
+                *dim = dim.combine(kernel, |input, kernel| Ok(self.along(axis, input, kernel)?.1))?;
+            }
+        }
+        shape[x.len() - 1] = channels;
+        Ok(shape)
+    }
+
+    /// For shapes that [`Self::result_shape`] accepts.
+    pub fn window(&self, x: &[usize], kernel: &[usize]) -> Result<Window> {
+        let input = &x[1..x.len() - 1];
+        let along = (0..input.len()).map(|axis| self.along(axis, input[axis], kernel[axis]));
+        let (before, output): (Dims<_>, Dims<_>) = along.collect::<Result<_>>()?;
+        Ok(Window {
+            batch: x[0],
+            input: in_three_axes(input, 1),
+            kernel: in_three_axes(kernel, 1),
+            stride: in_three_axes(&self.strides, 1),
+            dilation: in_three_axes(&self.dilations, 1),
+            pad_before: in_three_axes(&before, 0),
+            output: in_three_axes(&output, 1),
+        })
+    }
+}
+
+pub fn in_three_axes(list: &[usize], filler: usize) -> [usize; 3] {
+    let mut three = [filler; 3];
+    three[3 - list.len()..].copy_from_slice(list);
+    three
+}
+
+pub fn channels_of<D: Extent>(x: &[D]) -> Result<D> {
+    x.last().copied().ok_or_else(|| error!(InvalidArgument, "the input cannot be a scalar"))
+}
+
+impl AttributeValue for Sliding {
+    fn read(attribute: &Attribute) -> Option<Self> {
+        let Attribute::Dictionary(entries) = attribute else { return None };
+        let list = |name| Vec::<usize>::read(entries.get(name)?);
+        let pads =
+            if entries.get("pads").is_some() { Some(list("pads")?.as_chunks().0.to_vec()) } else { None };
+        Some(Self { strides: list("strides")?, dilations: list("dilations")?, pads }).filter(Self::is_valid)
+    }
+
+    fn write(&self) -> Attribute {
+        let pads = self.pads.as_ref().map(|pads| ("pads", pads.concat().write()));
+        let entries = [("strides", self.strides.write()), ("dilations", self.dilations.write())];
+        Attribute::Dictionary(Attributes::from_iter(entries.into_iter().chain(pads)))
+    }
+}
