@@ -32,7 +32,8 @@ impl Graph {
         Self::decode(text::to_binary(text.into(), "GraphDef")?)
     }
 
-    pub(crate) fn decode(bytes: Bytes) -> Result<Self> {
+    /// Decodes a GraphDef in binary format.
+    pub fn decode(bytes: Bytes) -> Result<Self> {
         let graph: GraphDef = proto::decode(bytes, "GraphDef")?;
         let functions = graph.library.unwrap_or_default().function.into_iter().map(|bytes| {
             let head: FunctionName = proto::decode(bytes.clone(), "function")?;
@@ -40,6 +41,10 @@ impl Graph {
         });
         let producer = graph.versions.unwrap_or_default().producer;
         Ok(Self { nodes: graph.node, producer, functions: functions.collect::<Result<_>>()? })
+    }
+
+    pub fn function_count(&self) -> usize {
+        self.functions.len()
     }
 
     pub fn has_function(&self, name: &str) -> bool {

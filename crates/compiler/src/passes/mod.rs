@@ -1,15 +1,23 @@
 //! The passes, by name. `run` uses the very ones that are tested on text files.
 
+mod buffers;
 mod cse;
 mod dce;
 mod executor_to_functional;
+mod expand;
+mod freeze;
+mod fuse;
 mod graph_pruning;
 mod inline;
+mod pack;
 mod replacements;
+mod simplify;
 mod symbol_dce;
+mod users;
 
-use ir::Module;
-use ops::Target;
+pub(crate) use buffers::{REGISTERS, RELEASED};
+use ir::{Block, Module, Op};
+use ops::{Builder, Mode, Target, Values};
 use tensor::{Result, Tensor, error};
 
 /// Gives the value of the variable with this container and shared name.
@@ -29,7 +37,14 @@ pub struct Pass {
 pub const PASSES: &[Pass] = &[
     Pass { name: "cse", run: cse::run },
     Pass { name: "dce", run: dce::run },
+    Pass { name: "expand", run: expand::run },
+    Pass { name: "fold-constants", run: simplify::fold_constants },
+    Pass { name: "freeze-variables", run: freeze::run },
+    Pass { name: "fuse", run: fuse::run },
+    Pass { name: "infer-shapes", run: simplify::infer_shapes },
     Pass { name: "inline", run: inline::run },
+    Pass { name: "pack-weights", run: pack::run },
+    Pass { name: "plan-buffers", run: buffers::run },
     Pass { name: "symbol-dce", run: symbol_dce::run },
     Pass { name: "tf-executor-graph-pruning", run: graph_pruning::run },
     Pass { name: "tf-executor-to-functional-conversion", run: executor_to_functional::run },
@@ -42,4 +57,26 @@ pub fn run(module: &mut Module, names: &[&str], cx: &Context) -> Result<()> {
         (pass.ok_or_else(|| error!(NotFound, "there is no pass {name:?}"))?.run)(module, cx)?;
     }
     Ok(())
+}
+
+/// Calls `change` on the body of each function, and then brings the function's type up to date.
+fn for_each_body(
+    module: &mut Module,
+    mut change: impl FnMut(&mut Module, Block) -> Result<()>,
+) -> Result<()> {
+    for function in module.functions().map(|(_, function)| function).collect::<Vec<_>>() {
+        change(module, module[function].regions[0])?;
+        module.update_function_type(function);
+    }
+    Ok(())
+}
+
+/// [`Builder::rewrite`] on each function.
+fn rewrite(
+    module: &mut Module,
+    cx: &Context,
+    mode: Mode,
+    mut rule: impl FnMut(&mut Builder, Op) -> Result<Option<Values>>,
+) -> Result<()> {
+    for_each_body(module, |module, body| Builder::rewrite(module, body, cx.target, mode, &mut rule))
 }

@@ -1,0 +1,41 @@
+//! The order of the passes.
+
+use ir::Module;
+use runtime::Executable;
+use tensor::{Result, error};
+
+use crate::emit::{Weights, emit};
+use crate::import::MAIN;
+use crate::passes::{self, Context};
+
+/// From an imported graph to one function of primitives and constants.
+pub const LOWER: &[&str] = &[
+    "tf-executor-graph-pruning",
+    "tf-executor-to-functional-conversion",
+    "inline",
+    "symbol-dce",
+    "dce",
+    "expand",
+    "dce",
+    "freeze-variables",
+    "dce",
+];
+
+/// These change only the speed, and the rounding of floats.
+pub const OPTIMIZE: &[&str] = &["fold-constants", "cse", "dce", "pack-weights", "fuse", "dce"];
+
+/// Compiles the function `main`.
+pub fn compile(mut module: Module, cx: &Context, weights: &Weights) -> Result<Executable> {
+    passes::run(&mut module, LOWER, cx)?;
+    passes::run(&mut module, OPTIMIZE, cx)?;
+    load(module, cx, weights)
+}
+
+/// Makes the function `main` of a lowered module ready to run.
+pub fn load(mut module: Module, cx: &Context, weights: &Weights) -> Result<Executable> {
+    passes::run(&mut module, &["plan-buffers"], cx)?;
+    let main = module.functions().find(|(name, _)| *name == MAIN);
+    let (_, main) = main.ok_or_else(|| error!(NotFound, "there is no function named {MAIN}"))?;
+    let program = emit(&module, module[main].regions[0], weights)?;
+    Executable::load(program, |kernel| ops::bind(kernel, cx.target.isa))
+}
