@@ -1,0 +1,192 @@
+use std::collections::BTreeMap;
+use std::fmt;
+use std::sync::Arc;
+
+use compiler::import::{self, Cut, Feed, Unsupported};
+use runtime::Executable;
+use tensor::{DType, Error, PartialShape, Result, Tensor, bail, ensure, error};
+
+use crate::plans::{Guard, Plans, guard_for};
+use crate::quoted;
+use crate::source::Source;
+
+/// An input or an output, as the model declares it.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct TensorSpec {
+    pub name: String,
+    /// `None` where the model does not tell, or the type is not supported.
+    pub dtype: Option<DType>,
+    /// Like TensorFlow, Ferroflow takes any shape that the model's ops do.
+    pub shape: PartialShape,
+    /// The value of an input that a call leaves out.
+    pub default: Option<Tensor>,
+    /// The graph's tensor, such as `x:0`. A sparse or ragged one has several, and so none here.
+    pub(crate) tensor: Option<String>,
+}
+
+/// As in `images: float32 [?, 224, 224, 3]`.
+impl fmt::Display for TensorSpec {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "{}: {} {}", self.name, self.dtype.map_or("?", DType::name), self.shape)
+    }
+}
+
+impl TensorSpec {
+    fn tensor(&self) -> Result<String> {
+        let composite =
+            || error!(Unimplemented, "{:?} is a sparse or ragged tensor, which is not supported", self.name);
+        self.tensor.clone().ok_or_else(composite)
+    }
+
+    fn feed_type(&self) -> Result<DType> {
+        self.tensor()?;
+        self.dtype
+            .ok_or_else(|| error!(Unimplemented, "input {:?} has a type that is not supported", self.name))
+    }
+}
+
+/// A signature, or any other cut of a model's graph. It is compiled when it is first called.
+#[derive(Clone)]
+pub struct Function(Arc<Inner>);
+
+struct Inner {
+    source: Arc<Source>,
+    inputs: Vec<TensorSpec>,
+    outputs: Vec<TensorSpec>,
+    plans: Plans,
+}
+
+impl Function {
+    pub(crate) fn new(source: Arc<Source>, inputs: Vec<TensorSpec>, outputs: Vec<TensorSpec>) -> Self {
+        Self(Arc::new(Inner { source, inputs, outputs, plans: Plans::default() }))
+    }
+
+    pub fn inputs(&self) -> &[TensorSpec] {
+        &self.0.inputs
+    }
+
+    pub fn outputs(&self) -> &[TensorSpec] {
+        &self.0.outputs
+    }
+
+    /// The place of an input in [`Self::inputs`].
+    pub fn input_index(&self, name: &str) -> Result<usize> {
+        position(self.inputs(), name, "input")
+    }
+
+    /// The function that computes only these outputs.
+    pub fn select(&self, outputs: &[impl AsRef<str>]) -> Result<Self> {
+        let spec = |name: &str| Ok(self.outputs()[position(self.outputs(), name, "output")?].clone());
+        let outputs = outputs.iter().map(|name| spec(name.as_ref())).collect::<Result<_>>()?;
+        Ok(Self::new(self.0.source.clone(), self.0.inputs.clone(), outputs))
+    }
+
+    /// Every op that the function needs and Ferroflow lacks.
+    pub fn unsupported(&self) -> Result<Vec<Unsupported>> {
+        import::unsupported(self.0.source.graph(), &self.cut(&self.declared_shapes())?)
+    }
+
+    /// Compiles for the declared shapes now, so that the first call is fast. An input of unknown rank leaves
+    /// that to the first call.
+    pub fn prepare(&self) -> Result<()> {
+        let shapes = self.declared_shapes();
+        if shapes.iter().all(|shape| shape.dims().is_some()) {
+            self.plan(shapes).map(drop)
+        } else {
+            import::graph(self.0.source.graph(), &self.cut(&shapes)?).map(drop)
+        }
+    }
+
+    /// Runs the function on inputs by name.
+    pub fn run(
+        &self,
+        inputs: impl IntoIterator<Item = (impl AsRef<str>, Tensor)>,
+    ) -> Result<BTreeMap<String, Tensor>> {
+        let mut given = vec![None; self.inputs().len()];
+        for (name, tensor) in inputs {
+            let name = name.as_ref();
+            ensure!(
+                given[self.input_index(name)?].replace(tensor).is_none(),
+                "input {name:?} is given twice"
+            );
+        }
+        let outputs = self.call(&self.complete(given)?)?;
+        Ok(self.outputs().iter().map(|spec| spec.name.clone()).zip(outputs).collect())
+    }
+
+    /// The arguments for [`Self::call`]: those given, and the defaults of the others.
+    pub fn complete(&self, mut given: Vec<Option<Tensor>>) -> Result<Vec<Tensor>> {
+        given.resize(self.inputs().len(), None);
+        let mut missing = Vec::new();
+        for (tensor, spec) in given.iter_mut().zip(self.inputs()).filter(|(tensor, _)| tensor.is_none()) {
+            spec.feed_type()?;
+            tensor.clone_from(&spec.default);
+            missing.extend(tensor.is_none().then(|| spec.to_string()));
+        }
+        ensure!(missing.is_empty(), "missing input {}", missing.join("; "));
+        Ok(given.into_iter().flatten().collect())
+    }
+
+    /// Runs the function on inputs in the order of [`Self::inputs`], and gives [`Self::outputs`] in theirs.
+    pub fn call(&self, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
+        let specs = self.inputs();
+        ensure!(inputs.len() == specs.len(), "expected {} inputs, got {}", specs.len(), inputs.len());
+        if let Some((spec, input)) =
+            specs.iter().zip(inputs).find(|(spec, input)| spec.dtype != Some(input.dtype()))
+        {
+            bail!("input {:?} must be {}, got {}", spec.name, spec.feed_type()?, input.dtype());
+        }
+        let plan = match self.0.plans.find(inputs) {
+            Some(plan) => plan,
+            None => self.plan(guard_for(specs, inputs))?,
+        };
+        plan.run(inputs, self.0.source.target.threads).map_err(|error| self.with_odd_shapes(error, inputs))
+    }
+
+    /// An op deep in the model refuses a shape, but what the caller can mend is the input.
+    fn with_odd_shapes(&self, error: Error, inputs: &[Tensor]) -> Error {
+        let odd = self.inputs().iter().zip(inputs).filter(|(spec, input)| !spec.shape.admits(input.shape()));
+        odd.fold(error, |error, (TensorSpec { name, shape, .. }, input)| {
+            error.at(format_args!(
+                "input {name:?} has shape {:?} where the model declares {shape}",
+                input.shape()
+            ))
+        })
+    }
+
+    fn declared_shapes(&self) -> Guard {
+        self.inputs().iter().map(|spec| spec.shape.clone()).collect()
+    }
+
+    #[cold]
+    fn plan(&self, guard: Guard) -> Result<&Executable> {
+        self.0.plans.get_or_compile(guard, |guard| self.0.source.compile(&self.cut(guard)?))
+    }
+
+    fn cut(&self, shapes: &Guard) -> Result<Cut> {
+        let feed = |(spec, shape): (&TensorSpec, &PartialShape)| {
+            Ok(Feed { tensor: spec.tensor()?, dtype: spec.feed_type()?, shape: shape.clone() })
+        };
+        Ok(Cut {
+            feeds: self.inputs().iter().zip(shapes).map(feed).collect::<Result<_>>()?,
+            fetches: self.outputs().iter().map(TensorSpec::tensor).collect::<Result<_>>()?,
+            targets: Vec::new(),
+        })
+    }
+}
+
+fn position(specs: &[TensorSpec], name: &str, kind: &str) -> Result<usize> {
+    specs.iter().position(|spec| spec.name == name).ok_or_else(|| {
+        let valid = quoted(specs.iter().map(|spec| &*spec.name));
+        error!(InvalidArgument, "there is no {kind} {name:?}; the {kind}s are {valid}")
+    })
+}
+
+impl fmt::Debug for Function {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let list =
+            |specs: &[TensorSpec]| specs.iter().map(TensorSpec::to_string).collect::<Vec<_>>().join(", ");
+        write!(f, "({}) -> ({})", list(self.inputs()), list(self.outputs()))
+    }
+}

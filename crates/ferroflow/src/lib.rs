@@ -1,0 +1,29 @@
+//! Compiles and runs TensorFlow models without TensorFlow.
+//!
+//! ```no_run
+//! use ferroflow::{Model, Tensor};
+//!
+//! let model = Model::load("path/to/saved_model")?;
+//! let predict = model.signature("serving_default")?;
+//! let outputs = predict.run([("features", Tensor::new(&[1, 3], &[0.5_f32, 1.0, 2.0])?)])?;
+//! println!("{:?}", outputs["scores"].values::<f32>()?);
+//! # Ok::<(), ferroflow::Error>(())
+//! ```
+//!
+//! A [`Model`] and its [`Function`]s are cheap to clone, and many threads may call them at once.
+
+mod function;
+mod model;
+mod plans;
+mod source;
+
+pub use compiler::import::Unsupported;
+pub use function::{Function, TensorSpec};
+pub use model::{Model, Options, Size};
+pub use tensor::{Bool, C64, C128, Code, DType, Element, Error, PartialShape, Result, Tensor, bf16, f16};
+
+/// A list for an error message: `"a", "b"`, or `none`.
+fn quoted<'a>(names: impl IntoIterator<Item = &'a str>) -> String {
+    let names: Vec<_> = names.into_iter().map(|name| format!("{name:?}")).collect();
+    if names.is_empty() { "none".into() } else { names.join(", ") }
+}

@@ -1,0 +1,158 @@
+use std::collections::BTreeMap;
+use std::fmt;
+use std::fs::Metadata;
+use std::num::NonZeroUsize;
+use std::path::Path;
+use std::sync::Arc;
+
+use compiler::import;
+use formats::{Encoding, TensorInfo};
+use tensor::{Result, bail, ensure};
+use walkdir::WalkDir;
+
+use crate::source::Source;
+use crate::{Function, TensorSpec, quoted};
+
+const DEFAULT_SIGNATURE: &str = "serving_default";
+
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Options {
+    /// The tags of a SavedModel's MetaGraph. By default it is the only one, or the one tagged `serve`.
+    pub tags: Option<Vec<String>>,
+    /// The most threads that one call uses. By default it is all that the process may use.
+    pub threads: Option<NonZeroUsize>,
+}
+
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct Size {
+    /// Of the graph, the checkpoint and the assets.
+    pub file_bytes: u64,
+    /// In the main graph.
+    pub nodes: usize,
+    pub functions: usize,
+}
+
+/// A loaded SavedModel or GraphDef.
+#[derive(Clone)]
+pub struct Model {
+    source: Arc<Source>,
+    signatures: Arc<BTreeMap<String, Function>>,
+}
+
+impl Model {
+    /// Opens a SavedModel's folder, a folder of its numbered versions, or a GraphDef (`.pb` or `.pbtxt`).
+    pub fn load(path: impl AsRef<Path>) -> Result<Self> {
+        Self::load_with(path, &Options::default())
+    }
+
+    pub fn load_with(path: impl AsRef<Path>, options: &Options) -> Result<Self> {
+        let source = Arc::new(Source::open(path.as_ref(), options)?);
+        let specs = |infos: &[TensorInfo]| infos.iter().map(|info| declared(&source, info)).collect();
+        let signatures = (source.saved_model().iter().flat_map(|model| &model.signatures))
+            .map(|(name, signature)| {
+                (
+                    name.clone(),
+                    Function::new(source.clone(), specs(&signature.inputs), specs(&signature.outputs)),
+                )
+            })
+            .collect();
+        Ok(Self { source, signatures: Arc::new(signatures) })
+    }
+
+    pub fn tags(&self) -> &[String] {
+        self.source.saved_model().map_or(&[], |model| &model.tags)
+    }
+
+    /// In alphabetical order. A GraphDef has none.
+    pub fn signature_names(&self) -> impl ExactSizeIterator<Item = &str> {
+        self.signatures.keys().map(String::as_str)
+    }
+
+    pub fn signature(&self, name: &str) -> Result<Function> {
+        ensure!(
+            !self.signatures.is_empty(),
+            NotFound,
+            "the model has no signatures; name the tensors to feed and to fetch"
+        );
+        match self.signatures.get(name) {
+            Some(function) => Ok(function.clone()),
+            None => bail!(
+                NotFound,
+                "there is no signature {name:?}; the signatures are {}",
+                quoted(self.signature_names())
+            ),
+        }
+    }
+
+    /// `serving_default`, or else the only signature.
+    pub fn default_signature(&self) -> Result<Function> {
+        let only = self.signature_names().next().filter(|_| self.signatures.len() == 1);
+        self.signature(only.unwrap_or(DEFAULT_SIGNATURE))
+    }
+
+    /// The function from any tensors of the graph to any others. They are named like `x:0`.
+    pub fn function(&self, feeds: &[impl AsRef<str>], fetches: &[impl AsRef<str>]) -> Result<Function> {
+        let spec = |name: &str| {
+            let (dtype, shape) = import::describe(self.source.graph(), name)?;
+            Ok(TensorSpec { name: name.into(), dtype, shape, default: None, tensor: Some(name.into()) })
+        };
+        let inputs = feeds.iter().map(|name| spec(name.as_ref())).collect::<Result<_>>()?;
+        let outputs = fetches.iter().map(|name| spec(name.as_ref())).collect::<Result<_>>()?;
+        Ok(Function::new(self.source.clone(), inputs, outputs))
+    }
+
+    /// The tensors that are likely to be a GraphDef's inputs.
+    pub fn placeholders(&self) -> Vec<String> {
+        import::placeholders(self.source.graph())
+    }
+
+    /// The tensors that nothing uses, which are likely to be a GraphDef's outputs.
+    pub fn sinks(&self) -> Vec<String> {
+        import::sinks(self.source.graph())
+    }
+
+    pub fn size(&self) -> Size {
+        let graph = self.source.graph();
+        let entries = WalkDir::new(&self.source.path).follow_links(true).max_depth(2).into_iter().flatten();
+        let file_bytes = entries
+            .filter_map(|entry| entry.metadata().ok())
+            .filter(Metadata::is_file)
+            .map(|file| file.len())
+            .sum();
+        Size { file_bytes, nodes: graph.nodes.len(), functions: graph.function_count() }
+    }
+
+    /// The instruction set that the kernels use, such as `avx2`.
+    pub fn isa(&self) -> String {
+        self.source.target.isa.to_string()
+    }
+
+    /// The threads that a call would use now.
+    pub fn threads(&self) -> usize {
+        self.source.target.threads.count()
+    }
+}
+
+/// Old signatures leave out types, which the graph then tells. One that it cannot fails when it is called.
+fn declared(source: &Source, info: &TensorInfo) -> TensorSpec {
+    let tensor = if let Encoding::Dense(name) = &info.encoding { Some(name.clone()) } else { None };
+    let dtype = info.dtype.or_else(|| import::describe(source.graph(), tensor.as_ref()?).ok()?.0);
+    TensorSpec {
+        name: info.name.clone(),
+        dtype,
+        shape: info.shape.clone(),
+        default: info.default.clone(),
+        tensor,
+    }
+}
+
+impl fmt::Debug for Model {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.debug_struct("Model")
+            .field("path", &self.source.path)
+            .field("signatures", &self.signatures)
+            .finish()
+    }
+}
