@@ -1,5 +1,6 @@
 //! Splitting work over the process's one pool of threads.
 
+mod placement;
 mod pool;
 #[cfg(test)]
 mod tests;

@@ -15,6 +15,7 @@ use std::sync::{Mutex, OnceLock, PoisonError};
 use std::thread::{self, Thread};
 use std::time::{Duration, Instant};
 
+use super::placement::{away_from, current_cpu};
 use super::{Threads, part};
 
 /// Keeps both halves of [`Share::claims`] from overflowing.
@@ -44,6 +45,8 @@ pub struct Pool {
 #[repr(align(128))]
 struct Worker {
     mailbox: AtomicUsize,
+    /// Where the latest offer came from.
+    caller_cpu: AtomicUsize,
     thread: OnceLock<Thread>,
 }
 
@@ -108,9 +111,9 @@ impl Pool {
         let address = |index: usize| std::ptr::from_ref(&shares[index]).expose_provenance();
 
         // Nothing from here to the last `withdraw` unwinds, so the shares outlive their use by workers.
-        let (mut hired, mut next) = (0_u64, 1);
+        let (mut hired, mut next, cpu) = (0_u64, 1, current_cpu().unwrap_or(usize::MAX));
         for (index, worker) in self.workers[..reach].iter().enumerate() {
-            if next < width && worker.offer(address(next)) {
+            if next < width && worker.offer(address(next), cpu) {
                 hired |= 1 << index;
                 next += 1;
             }
@@ -162,7 +165,7 @@ impl Share<'_> {
 
 impl Worker {
     /// Fails if the worker is busy.
-    fn offer(&'static self, share: usize) -> bool {
+    fn offer(&'static self, share: usize, cpu: usize) -> bool {
         let mut state = IDLE;
         while let Err(actual) = self.mailbox.compare_exchange(state, share, AcqRel, Relaxed) {
             if actual > PARKED {
@@ -170,12 +173,17 @@ impl Worker {
             }
             state = actual;
         }
+        if self.caller_cpu.load(Relaxed) != cpu {
+            self.caller_cpu.store(cpu, Relaxed);
+        }
         if state == UNSPAWNED {
             // If this fails, the offers to this mailbox are all withdrawn, and others do the work.
             _ = thread::Builder::new()
                 .name("ferroflow".into())
                 .stack_size(STACK_BYTES)
                 .spawn(|| self.serve());
+            // It may have been put on this CPU, and can only leave once it runs.
+            thread::yield_now();
         } else if state == PARKED
             && let Some(thread) = self.thread.get()
         {
@@ -200,6 +208,10 @@ impl Worker {
     fn serve(&self) {
         self.thread.get_or_init(thread::current);
         loop {
+            let caller_cpu = self.caller_cpu.load(Relaxed);
+            if current_cpu() == Some(caller_cpu) {
+                away_from(caller_cpu, || ());
+            }
             if spin_until(|| self.mailbox.load(Relaxed) != IDLE, SPIN_TIME) {
                 let share = self.mailbox.load(Relaxed);
                 if share != IDLE
@@ -210,9 +222,11 @@ impl Worker {
                     self.mailbox.store(IDLE, Release);
                 }
             } else if self.mailbox.compare_exchange(IDLE, PARKED, Release, Relaxed).is_ok() {
-                while self.mailbox.load(Relaxed) == PARKED {
-                    thread::park();
-                }
+                away_from(self.caller_cpu.load(Relaxed), || {
+                    while self.mailbox.load(Relaxed) == PARKED {
+                        thread::park();
+                    }
+                });
             }
         }
     }
