@@ -7,7 +7,7 @@ use ir::{Attribute, Attributes, Block, Location, Module, Name, Op, OpData, Type,
 use ops::families::graph::LegacyCall;
 use ops::{Behavior, Count, Declaration, OpDef};
 use smallvec::SmallVec;
-use tensor::{DType, Result, bail, ensure, error};
+use tensor::{DType, PartialShape, Result, bail, ensure, error};
 
 use super::describe::Types;
 use super::reach::{Body, Reach, callees};
@@ -147,18 +147,17 @@ impl<'a, 'g> Function<'a, 'g> {
         if let Some(Attribute::Dense(value)) = attributes.get("value").filter(|_| node.op == "Const") {
             ensure!(results == [value.dtype()], "its value is {}, unlike its dtype", value.dtype());
         }
-        let mut types: Vec<_> = results.iter().copied().map(Type::unranked).collect();
+        // Upstream's verifier wants these spelled out.
+        if node.op.ends_with("PartitionedCall") {
+            for name in ["config", "config_proto", "executor_type"] {
+                attributes.set(name, attributes.get(name).cloned().unwrap_or_else(|| Attribute::string("")));
+            }
+        }
         if let Some(variable) = VariableName::of(node)? {
             attributes.set("container", Attribute::string(variable.container));
             attributes.set("shared_name", Attribute::string(variable.shared_name));
-            // Upstream's verifier wants a handle's type to tell what it holds.
-            if let (Some(dtype), [DType::Resource]) =
-                (attributes.get("dtype").and_then(Attribute::as_dtype), &results[..])
-            {
-                let handle = Type::Handle(DType::Resource, [Type::unranked(dtype)].into());
-                types = vec![Type::Tensor((handle, Default::default()).into())];
-            }
         }
+        let types = results.into_iter().map(|dtype| result_type(dtype, &attributes)).collect();
         Ok((Name::new_static(op.name), attributes, types))
     }
 
@@ -200,6 +199,20 @@ impl<'a, 'g> Function<'a, 'g> {
 pub(super) fn no_output(node: &NodeDef, Port { name, index }: Port, count: usize) -> tensor::Error {
     let port = name.map_or(index.to_string(), |name| format!("{name}:{index}"));
     error!(InvalidArgument, "{} {:?} has {count} outputs, and none is {port}", node.op, node.name)
+}
+
+/// An unranked tensor. Upstream's verifier wants a new variable or list to tell the type that it holds.
+fn result_type(dtype: DType, attributes: &Attributes) -> Type {
+    let held = match dtype {
+        DType::Resource => attributes.get("dtype"),
+        DType::Variant => attributes.get("element_dtype"),
+        _ => None,
+    };
+    let element = match held.and_then(Attribute::as_dtype) {
+        Some(held) => Type::Handle(dtype, [Type::unranked(held)].into()),
+        None => Type::Scalar(dtype),
+    };
+    Type::Tensor((element, PartialShape::UNRANKED).into())
 }
 
 fn plain(name: &'static str, operands: &[Value], location: &Location) -> OpData {

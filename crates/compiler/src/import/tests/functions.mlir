@@ -2,7 +2,7 @@ module {
   func.func @main(%arg0: tensor<2xf32>) -> (tensor<*xi32>, tensor<2xf32>, tensor<*xi32>) attributes {tf.entry_function = {control_outputs = "ready", inputs = "x", outputs = "y:0,x:0,y"}} {
     %0:3 = tf_executor.graph {
       %1:2 = tf_executor.island wraps "tf.VarHandleOp"() {container = "", dtype = i32, shared_name = "handle"} : () -> tensor<*x!tf_type.resource<tensor<*xi32>>>
-      %2:3 = tf_executor.island wraps "tf.StatefulPartitionedCall"(%arg0, %1#0) {Tin = [f32, !tf_type.resource], Tout = [f32, i32], f = @outer} : (tensor<2xf32>, tensor<*x!tf_type.resource<tensor<*xi32>>>) -> (tensor<*xf32>, tensor<*xi32>)
+      %2:3 = tf_executor.island wraps "tf.StatefulPartitionedCall"(%arg0, %1#0) {Tin = [f32, !tf_type.resource], Tout = [f32, i32], config = "", config_proto = "", executor_type = "", f = @outer} : (tensor<2xf32>, tensor<*x!tf_type.resource<tensor<*xi32>>>) -> (tensor<*xf32>, tensor<*xi32>)
       %3 = tf_executor.island wraps "tf.NoOp"() : () -> ()
       %4:2 = tf_executor.island(%3) wraps "tf.Identity"(%2#1) {T = i32} : (tensor<*xi32>) -> tensor<*xi32>
       tf_executor.fetch %4#0, %arg0, %4#0, %3 : tensor<*xi32>, tensor<2xf32>, tensor<*xi32>, !tf_executor.control

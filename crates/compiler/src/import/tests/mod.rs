@@ -147,3 +147,14 @@ fn a_graph_describes_its_ends() {
     graph.producer = 22;
     assert_eq!(import::describe(&graph, "x").unwrap().1, PartialShape::known(&[]));
 }
+
+#[test]
+fn any_line_may_be_missing_or_mistyped() {
+    let (text, cut) = (include_str!("functions.pbtxt"), cut(&["x"], &["y"]));
+    let shortened = text.lines().map(|line| text.replacen(line, "", 1));
+    let mistyped = text.match_indices("\" ").map(|(end, _)| [&text[..end], ":1", &text[end..]].concat());
+    let graphs = shortened.chain(mistyped).filter_map(|text| Graph::parse(&text).ok());
+    let modules = Vec::from_iter(graphs.map(|graph| import::graph(&graph, &cut)));
+    assert!(modules.iter().filter(|module| module.is_err()).count() > 40);
+    modules.iter().flatten().for_each(|module| ir::verify(module).unwrap());
+}
