@@ -1,23 +1,25 @@
 //! Reads one stored tensor from a checkpoint's data file.
 
 use std::fs::File;
-use std::io::{self, Read, Seek, SeekFrom};
+use std::io;
 
+use crc32c::{crc32c, crc32c_append};
 use memmap2::{Mmap, MmapOptions};
 use tensor::{DType, Error, Result, Tensor, bail, element_count, ensure, error};
 
-use super::Checksum;
+use super::verify;
 use crate::proto::{self, BundleEntryProto};
 use crate::tensor_proto::{full_shape, split_strings, string_lengths};
 
-/// Smaller tensors are cheaper to copy than to map.
+/// Smaller tensors are copied, since a process may have only so many mappings.
 const MIN_MAPPED_BYTES: usize = 64 << 10;
 /// How much of a mapped tensor is resident at a time while it is verified.
 const WINDOW_BYTES: usize = 2 << 20;
 
-pub(super) fn read(mut file: File, file_size: u64, entry: &BundleEntryProto) -> Result<Tensor> {
+pub(super) fn read(file: &File, entry: &BundleEntryProto) -> Result<Tensor> {
     let (dtype, shape) = (proto::dtype(entry.dtype)?, full_shape(entry.shape.as_ref())?);
     let (count, offset, size) = (element_count(&shape)?, entry.offset as u64, entry.size as usize);
+    let file_size = file.metadata().map_err(unreadable)?.len();
     ensure!(
         offset.saturating_add(size as u64) <= file_size,
         DataLoss,
@@ -25,7 +27,7 @@ pub(super) fn read(mut file: File, file_size: u64, entry: &BundleEntryProto) -> 
     );
     match dtype {
         DType::Resource | DType::Variant => bail!(Unimplemented, "a stored {dtype} tensor is not supported"),
-        DType::String => return strings(&map(&file, offset, size)?, &shape, entry.crc32c),
+        DType::String => return strings(&map(file, offset, size)?, &shape, entry.crc32c),
         _ => ensure!(
             count.checked_mul(dtype.size()) == Some(size),
             DataLoss,
@@ -33,21 +35,21 @@ pub(super) fn read(mut file: File, file_size: u64, entry: &BundleEntryProto) -> 
         ),
     }
     // TensorFlow does not align tensors, so one that follows strings or bytes may have to be copied.
-    if size >= MIN_MAPPED_BYTES && offset.is_multiple_of(dtype.size() as u64) {
-        let (mapping, mut checksum) = (map(&file, offset, size)?, Checksum::new());
-        for (index, window) in mapping.chunks(WINDOW_BYTES).enumerate() {
-            checksum.add(window);
-            release(&mapping, index * WINDOW_BYTES, window.len());
+    let is_kept = size >= MIN_MAPPED_BYTES && offset.is_multiple_of(dtype.size() as u64);
+    let mut copy = (!is_kept).then(|| Tensor::zeros(dtype, &shape)).transpose()?;
+    let (mapping, mut checksum) = (map(file, offset, size)?, 0);
+    for (window, start) in mapping.chunks(WINDOW_BYTES).zip((0..).step_by(WINDOW_BYTES)) {
+        // Only a hint: one call costs less than the page faults that it saves.
+        #[cfg(target_os = "linux")]
+        let _ = mapping.advise_range(memmap2::Advice::PopulateRead, start, window.len());
+        checksum = crc32c_append(checksum, window);
+        if let Some(copy) = &mut copy {
+            copy.bytes_mut()[start..][..window.len()].copy_from_slice(window);
         }
-        checksum.verify(entry.crc32c)?;
-        return Tensor::from_owner(dtype, &shape, mapping);
+        release(&mapping, start, window.len());
     }
-    let mut tensor = Tensor::zeros(dtype, &shape)?;
-    file.seek(SeekFrom::Start(offset))
-        .and_then(|_| file.read_exact(tensor.bytes_mut()))
-        .map_err(unreadable)?;
-    Checksum::new().add(tensor.bytes()).verify(entry.crc32c)?;
-    Ok(tensor)
+    verify(checksum, entry.crc32c)?;
+    copy.map_or_else(|| Tensor::from_owner(dtype, &shape, mapping), Ok)
 }
 
 fn unreadable(cause: io::Error) -> Error {
@@ -75,6 +77,6 @@ fn release(_: &Mmap, _: usize, _: usize) {}
 /// Strings are stored as their lengths, a checksum of those, and their text.
 fn strings(bytes: &[u8], shape: &[usize], expected: u32) -> Result<Tensor> {
     let (lengths, rest) = string_lengths(bytes, element_count(shape)?)?;
-    Checksum::new().add(bytemuck::cast_slice(&lengths)).add(rest).verify(expected)?;
+    verify(crc32c_append(crc32c(bytemuck::cast_slice(&lengths)), rest), expected)?;
     split_strings(shape, &lengths, rest.get(4..).unwrap_or_default())
 }

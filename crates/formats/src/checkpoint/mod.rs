@@ -5,10 +5,11 @@ mod slice;
 mod table;
 
 use std::collections::HashMap;
+use std::fs::File;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use bytes::Bytes;
-use crc_fast::{CrcAlgorithm, Digest};
 use tensor::{DType, Result, Shape, Tensor, bail, element_count, ensure, error};
 
 use self::slice::Slice;
@@ -17,12 +18,17 @@ use crate::proto::{self, BundleEntryProto, BundleHeaderProto};
 use crate::tensor_proto::full_shape;
 use crate::{ReadScope, files};
 
+/// Descriptors are scarce, so further shards are opened for each read.
+const MAX_OPEN_SHARDS: i32 = 64;
+
 /// A checkpoint's index. Data is read only when asked for, and large tensors are mapped, not copied.
 #[derive(Debug)]
 pub struct Checkpoint {
     prefix: PathBuf,
     scope: Option<ReadScope>,
     shards: i32,
+    /// Opened with the index, so that they can be read even after the folder is replaced or removed.
+    open_shards: Vec<Result<Arc<File>>>,
     entries: HashMap<Vec<u8>, Bytes>,
 }
 
@@ -33,7 +39,13 @@ impl Checkpoint {
     }
 
     pub(crate) fn open_within(prefix: &Path, scope: Option<ReadScope>) -> Result<Self> {
-        let mut checkpoint = Self { prefix: prefix.into(), scope, shards: 0, entries: HashMap::new() };
+        let mut checkpoint = Self {
+            prefix: prefix.into(),
+            scope,
+            shards: 0,
+            open_shards: Vec::new(),
+            entries: HashMap::new(),
+        };
         let index = prefix.with_added_extension("index");
         if index.symlink_metadata().is_err() {
             ensure!(
@@ -44,8 +56,10 @@ impl Checkpoint {
             );
             bail!(NotFound, "{}: the checkpoint's index is missing", index.display());
         }
-        let bytes = files::read(&checkpoint.file("index")?)?;
+        let bytes = files::read(checkpoint.permit(&index)?)?;
         checkpoint.load_index(bytes.into()).map_err(|error| error.at(index.display()))?;
+        let first_shards = 0..checkpoint.shards.min(MAX_OPEN_SHARDS);
+        checkpoint.open_shards = first_shards.map(|shard| checkpoint.open_shard(shard)).collect();
         Ok(checkpoint)
     }
 
@@ -62,10 +76,18 @@ impl Checkpoint {
         Ok(())
     }
 
-    fn file(&self, extension: &str) -> Result<PathBuf> {
-        let path = self.prefix.with_added_extension(extension);
-        self.scope.as_ref().map(|scope| scope.resolve(&path)).transpose()?;
+    fn permit<'a>(&self, path: &'a Path) -> Result<&'a Path> {
+        self.scope.as_ref().map(|scope| scope.resolve(path)).transpose()?;
         Ok(path)
+    }
+
+    /// The count in the name tells this checkpoint's shards from stale ones beside them.
+    fn shard_path(&self, shard: i32) -> PathBuf {
+        self.prefix.with_added_extension(format!("data-{shard:05}-of-{:05}", self.shards))
+    }
+
+    fn open_shard(&self, shard: i32) -> Result<Arc<File>> {
+        Ok(files::open(self.permit(&self.shard_path(shard))?)?.0.into())
     }
 
     /// The names of the stored tensors, in order.
@@ -142,10 +164,9 @@ impl Checkpoint {
     }
 
     fn read_stored(&self, entry: &BundleEntryProto) -> Result<Tensor> {
-        // The count in the name tells this checkpoint's shards from stale ones beside them.
-        let path = self.file(&format!("data-{:05}-of-{:05}", entry.shard_id, self.shards))?;
-        let (file, size) = files::open(&path)?;
-        data::read(file, size, entry).map_err(|error| error.at(path.display()))
+        let shard = entry.shard_id;
+        let file = self.open_shards.get(shard as usize).cloned().unwrap_or_else(|| self.open_shard(shard))?;
+        data::read(&file, entry).map_err(|error| error.at(self.shard_path(shard).display()))
     }
 }
 
@@ -157,22 +178,9 @@ fn is_v1(prefix: &Path) -> bool {
     prefix.is_file() || siblings.any(|entry| entry.file_name().to_string_lossy().starts_with(&first_shard))
 }
 
-/// CRC-32C, which files store masked.
-struct Checksum(Digest);
-
-impl Checksum {
-    fn new() -> Self {
-        Self(Digest::new(CrcAlgorithm::Crc32Iscsi))
-    }
-
-    fn add(&mut self, bytes: &[u8]) -> &mut Self {
-        self.0.update(bytes);
-        self
-    }
-
-    fn verify(&self, stored: u32) -> Result<()> {
-        let masked = (self.0.finalize() as u32).rotate_right(15).wrapping_add(0xa282_ead8);
-        ensure!(masked == stored, DataLoss, "the file is corrupt: a checksum does not match");
-        Ok(())
-    }
+/// Checks a CRC-32C against the masked form that files store.
+fn verify(checksum: u32, stored: u32) -> Result<()> {
+    let masked = checksum.rotate_right(15).wrapping_add(0xa282_ead8);
+    ensure!(masked == stored, DataLoss, "the file is corrupt: a checksum does not match");
+    Ok(())
 }

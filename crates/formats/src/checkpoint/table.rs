@@ -3,10 +3,11 @@
 use std::collections::HashMap;
 
 use bytes::Bytes;
+use crc32c::{crc32c, crc32c_append};
 use prost::encoding::decode_varint;
 use tensor::{Error, Result, ensure, error};
 
-use super::Checksum;
+use super::verify;
 
 const FOOTER_BYTES: usize = 48;
 const MAGIC: [u8; 8] = 0xdb47_7524_8b80_fb57_u64.to_le_bytes();
@@ -47,7 +48,7 @@ fn block(file: &Bytes, (offset, size): (usize, usize)) -> Result<Bytes> {
     let parts = file.get(offset..).and_then(|rest| rest.split_at_checked(size));
     let parts = parts.and_then(|(contents, rest)| Some((contents, *rest.first_chunk::<TRAILER_BYTES>()?)));
     let (contents, [compression, checksum @ ..]) = parts.ok_or_else(malformed)?;
-    Checksum::new().add(contents).add(&[compression]).verify(u32::from_le_bytes(checksum))?;
+    verify(crc32c_append(crc32c(contents), &[compression]), u32::from_le_bytes(checksum))?;
     match compression {
         0 => Ok(file.slice_ref(contents)),
         1 if snap::raw::decompress_len(contents).is_ok_and(|length| length <= size * MAX_EXPANSION) => {

@@ -18,6 +18,7 @@ fn tensors_and_slices_match_tensorflow() {
     let folder = scratch_copy("checkpoint");
     fs::write(folder.path().join("model.data-00000-of-00001"), "a stale shard").unwrap();
     let checkpoint = Checkpoint::open(&folder.path().join("model")).unwrap();
+    drop(folder);
     assert_matches_tensorflow(&checkpoint);
     assert_eq!(checkpoint.read("words", "").unwrap(), checkpoint.read("string", "").unwrap());
     assert_eq!(checkpoint.keys()[..3], ["aligned", "bfloat16", "bool"]);
@@ -40,7 +41,7 @@ fn blocks_may_be_compressed() {
         let mut handle = Vec::new();
         [file.len(), block.len()].into_iter().for_each(|number| encode_varint(number as u64, &mut handle));
         block.push(1);
-        block.extend(crc_fast::crc32_iscsi(&block).rotate_right(15).wrapping_add(0xa282_ead8).to_le_bytes());
+        block.extend(crc32c::crc32c(&block).rotate_right(15).wrapping_add(0xa282_ead8).to_le_bytes());
         file.extend(block);
         handle
     };
