@@ -21,8 +21,14 @@ const MAX_EMPTY_ARRAYS: usize = 1 << 24;
 /// Parses UTF-8 text, which may start with a byte order mark.
 pub fn parse(text: &[u8]) -> Result<Value> {
     ensure!(!matches!(text, [0xff, 0xfe, ..] | [0xfe, 0xff, ..]), "the JSON is in UTF-16: save it as UTF-8");
-    serde_json::from_slice(without_bom(text))
-        .map_err(|cause| error!(InvalidArgument, "not valid JSON: {cause}"))
+    let text = without_bom(text);
+    serde_json::from_slice(text).map_err(|cause| {
+        let line = text.split(|&byte| byte == b'\n').nth(cause.line().saturating_sub(1)).unwrap_or_default();
+        let rest = line.get(cause.column().saturating_sub(1)..).unwrap_or_default();
+        let is_bare = rest.starts_with(b"NaN") || rest.starts_with(b"Inf");
+        let hint = if is_bare { r#"; write "NaN", "Infinity" and "-Infinity" in quotes"# } else { "" };
+        error!(InvalidArgument, "not valid JSON: {cause}{hint}")
+    })
 }
 
 /// The tensor whose shape is the nesting of `value`.

@@ -139,6 +139,7 @@ impl<'a, 'g> Function<'a, 'g> {
         let results = op.result_types(&attributes, operands)?;
         complete(op, &mut attributes, operands)?;
         if matches!(op.behavior, Behavior::Call) {
+            ensure!(matches!(attributes.get("f"), Some(Attribute::Symbol(_))), "attribute f is missing");
             let [callee] = callees(self.graph, node)?[..] else { bail!("it must name one function") };
             let signature = signature(self.graph, callee)?;
             check_list("takes", &dtypes(&signature.input_arg)?, operands)?;

@@ -51,6 +51,8 @@ fn errors_name_the_position() {
     refused(tensor("[1.5]", DType::I64), "expected an integer, got 1.5");
     refused(tensor("-9223372036854775809", DType::I64), "range of int64");
     refused(tensor("[1e39]", DType::F32), "out of range for float32");
+    refused(tensor("[1,\n NaN]", DType::F32), "in quotes");
+    refused(tensor("[-Infinity]", DType::F32), "in quotes");
     refused(tensor("[null]", DType::F32), "expected a number, got null");
     refused(tensor("1", DType::Bool), "expected true or false");
     refused(tensor(r#"{"b64": "*"}"#, DType::String), "base64");
