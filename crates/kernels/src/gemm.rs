@@ -10,7 +10,6 @@ pub(crate) mod output;
 pub(crate) mod pack;
 mod plain;
 pub(crate) mod product;
-pub(crate) mod scratch;
 #[cfg(test)]
 pub(crate) mod tests;
 pub(crate) mod tile;

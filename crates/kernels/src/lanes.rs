@@ -184,24 +184,32 @@ impl<S: Vectors, const N: usize> Lanes<S, N> {
 
     /// Keeps a NaN in `self`, and ignores one in `bound`.
     #[inline(always)]
-    pub fn at_least(self, bound: impl Operand<S, N> + Copy) -> Self {
-        self.replace(self.less(bound), bound)
+    pub fn at_least(self, bound: impl Operand<S, N>) -> Self {
+        let bound = bound.vectors(self.simd);
+        Self { vectors: each!(i => self.simd.at_least(self.vectors[i], bound[i])), ..self }
     }
 
     #[inline(always)]
-    pub fn at_most(self, bound: impl Operand<S, N> + Copy) -> Self {
-        self.replace(self.greater(bound), bound)
+    pub fn at_most(self, bound: impl Operand<S, N>) -> Self {
+        let bound = bound.vectors(self.simd);
+        Self { vectors: each!(i => self.simd.at_most(self.vectors[i], bound[i])), ..self }
     }
 
     /// NaN if either is.
     #[inline(always)]
     pub fn maximum(self, other: Self) -> Self {
-        other.replace(other.equal(other), self.at_least(other))
+        self.at_least(other).or_nan(other)
     }
 
     #[inline(always)]
     pub fn minimum(self, other: Self) -> Self {
-        other.replace(other.equal(other), self.at_most(other))
+        self.at_most(other).or_nan(other)
+    }
+
+    /// NaN where `other` is. Unlike a blend, this takes only quick operations on every set.
+    #[inline(always)]
+    fn or_nan(self, other: Self) -> Self {
+        self | self.filled(f32::from_bits(!0)).replace(other.equal(other), 0.0)
     }
 }
 
@@ -211,6 +219,16 @@ impl<S: Vectors> Lanes<S, 1> {
     pub fn lanes_from(simd: S, first: usize) -> Mask<S, 1> {
         const INDICES: [f32; 16] = [0., 1., 2., 3., 4., 5., 6., 7., 8., 9., 10., 11., 12., 13., 14., 15.];
         Self::load(simd, &INDICES).greater_equal(first as u8 as f32)
+    }
+
+    /// Selects the lanes whose index has the given bit set.
+    #[inline(always)]
+    pub fn lanes_with_bit(simd: S, bit: usize) -> Mask<S, 1> {
+        let mut flags = [0.0; 16];
+        for (lane, flag) in flags.iter_mut().enumerate() {
+            *flag = f32::from(lane & bit != 0);
+        }
+        Self::load(simd, &flags).greater(0.0)
     }
 
     /// Gives each lane `i` the value of lane `i ^ distance`, for a constant power of two.
@@ -223,10 +241,5 @@ impl<S: Vectors> Lanes<S, 1> {
             to[lane] = from[lane ^ distance];
         }
         result
-    }
-
-    #[inline(always)]
-    pub fn first(self) -> f32 {
-        bytemuck::cast_slice(&self.vectors)[0]
     }
 }

@@ -9,14 +9,15 @@ mod floats;
 #[cfg(test)]
 mod tests;
 
+use std::cell::Cell;
+use std::fmt;
 use std::str::FromStr;
-use std::{fmt, slice};
 
 use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 use tensor::{Bool, C64, C128, DType, Element, Error, Result, Tensor, dispatch, ensure, error};
 
-use crate::scratch::{self, LINE_BYTES, Scratch};
+use crate::scratch::with_scratch;
 use crate::tile::loops;
 use crate::{Isa, Threads};
 pub use extreme::arg_extreme;
@@ -26,7 +27,7 @@ pub(crate) use floats::reduce_rows;
 const ROW_BLOCK: usize = 8192;
 const COLUMN_BLOCK: usize = 256;
 
-thread_local!(static SCRATCH: Scratch = const { Scratch::new(Vec::new()) });
+thread_local!(static SCRATCH: Cell<Vec<f32>> = const { Cell::new(Vec::new()) });
 
 /// `Max` and `Min` give NaN if any element is. Integer sums and products wrap, and their means truncate.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -295,20 +296,11 @@ impl Accumulator for f32 {
 fn run_passes<T: Accumulator>(job: Job, passes: &[Pass], terms: usize, input: &Tensor, out: &mut Tensor) {
     let (dtype, last) = (input.dtype(), passes.len() - 1);
     let is_widened = dtype != T::DTYPE;
-    let room = |len: usize| (len * size_of::<T>()).next_multiple_of(LINE_BYTES);
-    let staged = &passes[..last + usize::from(is_widened)];
-    let bytes = staged.iter().map(|pass| room(pass.results())).sum::<usize>()
-        + if is_widened { room(input.len()) } else { 0 };
-    scratch::with(&SCRATCH, bytes, |mut memory| {
-        let mut take = |len: usize| {
-            let start = memory.cast::<T>();
-            memory = memory.wrapping_add(room(len));
-            // SAFETY: `bytes` counts each part that is taken, and zero is a value of every element type.
-            unsafe {
-                start.write_bytes(0, len);
-                slice::from_raw_parts_mut(start, len)
-            }
-        };
+    let staged = passes[..last + usize::from(is_widened)].iter().map(Pass::results).sum::<usize>();
+    let bytes = (staged + if is_widened { input.len() } else { 0 }) * size_of::<T>();
+    with_scratch(&SCRATCH, bytes.div_ceil(size_of::<f32>()), |memory| {
+        let mut memory: &mut [T] = bytemuck::cast_slice_mut(memory);
+        let mut take = |len: usize| memory.split_off_mut(..len).expect("room for each part");
         let mut values: &[T] = if is_widened {
             let widened = take(input.len());
             convert(dtype, input.bytes(), T::DTYPE, bytemuck::cast_slice_mut(widened));

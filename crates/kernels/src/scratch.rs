@@ -1,35 +1,27 @@
-//! Memory that each thread keeps between calls, so that warm kernels allocate nothing.
+//! Memory that a thread keeps between calls.
 
 use std::cell::Cell;
-use std::mem::MaybeUninit;
 use std::thread::LocalKey;
 
-/// A thread keeps no more than this, so that one huge call does not pin its memory.
-const KEPT_BYTES: usize = 8 << 20;
+const LINE: usize = 16;
 
-pub const LINE_BYTES: usize = size_of::<Line>();
+/// A larger buffer is freed after use: the work on it dwarfs the allocation.
+const MAX_KEPT: usize = 4 << 20;
 
-#[repr(align(64))]
-pub struct Line(#[expect(dead_code, reason = "only its size matters")] MaybeUninit<[u8; 64]>);
-
-/// The type of a thread-local variable for [`with`].
-pub type Scratch = Cell<Vec<Line>>;
-
-/// Calls `body` with `bytes` of uninitialized memory that is aligned to a cache line.
-#[inline]
-pub fn with<R>(scratch: &'static LocalKey<Scratch>, bytes: usize, body: impl FnOnce(*mut u8) -> R) -> R {
-    const ON_STACK: usize = 32;
-    let (mut near, mut far) = (MaybeUninit::<[Line; ON_STACK]>::uninit(), Vec::new());
-    let is_far = bytes > ON_STACK * LINE_BYTES;
-    if is_far {
-        far = scratch.take();
-        if far.capacity() * LINE_BYTES < bytes {
-            far = Vec::with_capacity(bytes.div_ceil(LINE_BYTES));
-        }
+/// Lends `len` stale values that start on a cache line.
+pub(crate) fn with_scratch<R>(
+    kept: &'static LocalKey<Cell<Vec<f32>>>,
+    len: usize,
+    body: impl FnOnce(&mut [f32]) -> R,
+) -> R {
+    let mut buffer = kept.take();
+    if buffer.len() < len + LINE {
+        buffer = vec![0.0; len + LINE];
     }
-    let result = body(if is_far { far.as_mut_ptr().cast() } else { near.as_mut_ptr().cast() });
-    if is_far && bytes <= KEPT_BYTES {
-        scratch.set(far);
+    let start = buffer.as_ptr().addr().wrapping_neg() / size_of::<f32>() % LINE;
+    let result = body(&mut buffer[start..][..len]);
+    if len <= MAX_KEPT {
+        kept.set(buffer);
     }
     result
 }

@@ -13,19 +13,21 @@ pub(crate) mod loops;
 mod lower;
 mod plan;
 mod program;
+mod shapes;
 mod stepwise;
 #[cfg(test)]
 mod tests;
 
+use std::mem::MaybeUninit;
 use std::sync::OnceLock;
 
 use once_cell::race::OnceBox;
 use smallvec::SmallVec;
-use tensor::{DType, Result, Shape, Tensor, ensure, error};
+use tensor::{DType, Result, Tensor, ensure, error};
 
 use crate::{Isa, Threads};
 pub use blocks::BlockKernel;
-use execute::{Axis, Grid, Stream};
+use execute::{Grid, Stream};
 use lower::Layout;
 use plan::Plan;
 pub use program::{MAX_INPUTS, MAX_STEPS, Operation, Program, Step};
@@ -38,6 +40,13 @@ pub enum Source<'a> {
     Tensor(&'a Tensor),
     /// The input has the output's shape and type, and is in the output, which is updated in place.
     Output,
+}
+
+impl<'a> Source<'a> {
+    #[inline]
+    fn or(self, out: &'a Tensor) -> &'a Tensor {
+        if let Self::Tensor(tensor) = self { tensor } else { out }
+    }
 }
 
 /// A program that is ready to run.
@@ -103,25 +112,6 @@ impl Kernel {
         self.types[self.types.len() - 1]
     }
 
-    pub fn output_shape(&self, inputs: &[&Tensor]) -> Result<Shape> {
-        self.check_input_count(inputs.len())?;
-        let mut shape = Shape::new();
-        for (index, input) in inputs.iter().enumerate() {
-            if self.used >> index & 1 == 1 && !broadcast(&mut shape, input.shape()) {
-                return self.stepwise_shape(inputs);
-            }
-        }
-        if self.reduces
-            && let Some(last) = shape.last_mut()
-        {
-            let is_wide = |(index, input): (usize, &&Tensor)| {
-                self.unreduced >> index & 1 == 1 && last_size(input.shape()) != 1
-            };
-            *last = if inputs.iter().enumerate().any(is_wide) { *last } else { 1 };
-        }
-        Ok(shape)
-    }
-
     /// `out` must have [`Self::output_type`] and [`Self::output_shape`].
     pub fn run(&self, threads: Threads, inputs: &[Source], out: &mut Tensor) -> Result<()> {
         self.check_input_count(inputs.len())?;
@@ -131,45 +121,58 @@ impl Kernel {
             self.output_type(),
             out.dtype()
         );
-        let (len, output_bit) = (out.len(), 1 << inputs.len());
-        let target = Stream { start: out.bytes_mut().as_mut_ptr(), element_size: out.dtype().size() };
-        let mut streams = SmallVec::<[Stream; MAX_INPUTS + 1]>::new();
-        let mut layout = Layout { by_row: output_bit, ..Layout::default() };
+        let len = out.len();
+        let mut layout = Layout { by_row: 1 << inputs.len(), ..Layout::default() };
         let mut is_one_row = !self.reduces;
         for (index, (input, &dtype)) in inputs.iter().zip(&self.program.inputs).enumerate() {
-            let (tensor, start) = match *input {
-                Source::Tensor(tensor) => (tensor, tensor.bytes().as_ptr().cast_mut()),
-                Source::Output => {
-                    layout.is_in_place = true;
-                    (&*out, target.start)
-                }
-            };
+            let tensor = input.or(out);
             ensure!(tensor.dtype() == dtype, "expected a tensor of {dtype}, got {}", tensor.dtype());
-            streams.push(Stream { start, element_size: dtype.size() });
+            layout.is_in_place |= matches!(input, Source::Output);
             layout.by_row |= u32::from(tensor.len() == len) << index;
             is_one_row &= tensor.len() == len || tensor.len() == 1;
         }
-        streams.push(target);
         if len == 0 {
             return Ok(());
         }
-        if is_one_row {
-            layout.by_column = layout.by_row;
-            // SAFETY: The types match, and each input has one element or as many as the output.
-            return unsafe { self.launch(threads, layout, &Grid::new(&[], 1, len, false), &streams, len) };
-        }
-
         let mut axes = SmallVec::new();
-        if !self.find_axes(inputs, out.shape(), &mut axes) {
+        let grid = if is_one_row {
+            layout.by_column = layout.by_row;
+            Grid::new(&[], 1, len, false)
+        } else if self.find_axes(inputs, out.shape(), &mut axes) {
+            let (columns, rows) = (axes[0], axes[1]);
+            let grid = Grid::new(&axes[2..], rows.size, columns.size, self.reduces);
+            (layout.by_row, layout.by_column) = (rows.varying, columns.varying);
+            layout.is_flat = grid.has_short_rows(self.lanes);
+            grid
+        } else {
             return self.run_stepwise(threads, inputs, out);
+        };
+
+        let target = Stream { element_size: out.dtype().size(), start: out.bytes_mut().as_mut_ptr() };
+        let mut streams = [const { MaybeUninit::uninit() }; MAX_INPUTS + 1];
+        for (stream, input) in streams.iter_mut().zip(inputs) {
+            stream.write(if let Source::Tensor(tensor) = input { Stream::of(tensor, 0) } else { target });
         }
-        let (columns, rows) = (axes[0], axes[1]);
-        let grid = Grid::new(&axes[2..], rows.size, columns.size, self.reduces);
-        (layout.by_row, layout.by_column) = (rows.varying, columns.varying);
-        layout.is_flat = grid.has_short_rows(self.lanes);
-        let elements = axes.iter().map(|axis| axis.size).product();
-        // SAFETY: The types match, and the axes were derived from the shapes of all tensors that are used.
-        unsafe { self.launch(threads, layout, &grid, &streams, elements) }
+        streams[inputs.len()].write(target);
+        // SAFETY: These were just written.
+        let streams = unsafe { streams[..=inputs.len()].assume_init_ref() };
+        let (mut unkept, tiles) = (None, grid.tiles());
+        let plan = self.plan(layout, &mut unkept);
+        // SAFETY: The types match, the grid was derived from the sizes of all tensors that are used, and each
+        // range of tiles is run once.
+        let run = |tiles| unsafe { execute::run(self.isa, plan, &grid, streams, tiles) };
+        let outcome = if tiles == 1 {
+            run(0..1)
+        } else {
+            let failure = OnceLock::new();
+            threads.for_each_range(tiles, grid.elements().saturating_mul(plan.picos) / 1000, |tiles| {
+                if let Err(reason) = run(tiles) {
+                    failure.get_or_init(|| reason);
+                }
+            });
+            failure.into_inner().map_or(Ok(()), Err)
+        };
+        outcome.map_err(|reason| error!(InvalidArgument, "{reason}"))
     }
 
     #[inline]
@@ -179,119 +182,11 @@ impl Kernel {
         Ok(())
     }
 
-    /// Finds at least two axes, innermost first, merging neighbours along which the same tensors vary.
-    /// Fails if the tensors do not lie on one grid.
-    fn find_axes(&self, inputs: &[Source], shape: &[usize], axes: &mut SmallVec<[Axis; 8]>) -> bool {
-        let output_bit = 1 << inputs.len();
-        let mut all = SmallVec::<[Axis; 8]>::new();
-        all.extend(
-            shape.iter().rev().map(|&size| Axis { size, varying: if size == 1 { 0 } else { output_bit } }),
-        );
-        for (index, input) in inputs.iter().enumerate().filter(|(index, _)| self.used >> index & 1 == 1) {
-            let own = if let Source::Tensor(tensor) = input { tensor.shape() } else { shape };
-            if own.len() > shape.len() {
-                return false;
-            }
-            for (depth, (axis, &size)) in all.iter_mut().zip(own.iter().rev()).enumerate() {
-                // Rows that are reduced away are longer than the output's.
-                if depth == 0 && axis.size == 1 && self.unreduced >> index & 1 == 0 {
-                    axis.size = size;
-                }
-                if size != 1 && size != axis.size {
-                    return false;
-                }
-                axis.varying |= u32::from(size != 1) << index;
-            }
-        }
-        if all
-            .first()
-            .is_some_and(|last| last.varying & self.unreduced != 0 && last.varying & output_bit == 0)
-        {
-            return false;
-        }
-        let kept = usize::from(self.reduces).min(all.len());
-        axes.extend_from_slice(&all[..kept]);
-        for axis in all[kept..].iter().filter(|axis| axis.size != 1) {
-            match axes[kept..].last_mut() {
-                Some(inner) if inner.varying == axis.varying => inner.size *= axis.size,
-                _ => axes.push(*axis),
-            }
-        }
-        if axes.is_empty() {
-            axes.push(Axis { size: 1, varying: 0 });
-        }
-        if axes.len() == 1 {
-            axes.push(Axis { size: 1, varying: axes[0].varying | output_bit });
-        }
-        true
-    }
-
-    /// # Safety
-    /// As [`execute::run`].
-    #[inline(always)]
-    unsafe fn launch(
-        &self,
-        threads: Threads,
-        layout: Layout,
-        grid: &Grid,
-        streams: &[Stream],
-        elements: usize,
-    ) -> Result<()> {
-        let outcome = self.with_plan(layout, |plan| {
-            // SAFETY: As the caller promises, and the ranges of tiles are disjoint.
-            let run = |tiles| unsafe { execute::run(self.isa, plan, grid, streams, tiles) };
-            let tiles = grid.tiles();
-            if tiles == 1 {
-                return run(0..1);
-            }
-            let failure = OnceLock::new();
-            threads.for_each_range(
-                tiles,
-                elements.saturating_mul(plan.picos) / (1000 * self.lanes),
-                |tiles| {
-                    if let Err(reason) = run(tiles) {
-                        failure.get_or_init(|| reason);
-                    }
-                },
-            );
-            failure.into_inner().map_or(Ok(()), Err)
-        });
-        outcome.map_err(|reason| error!(InvalidArgument, "{reason}"))
-    }
-
-    #[inline(always)]
-    fn with_plan<R>(&self, layout: Layout, body: impl FnOnce(&Plan) -> R) -> R {
+    /// The plan for a layout. If there is no room to keep a new one, it is put in `unkept`.
+    #[inline]
+    fn plan<'a>(&'a self, layout: Layout, unkept: &'a mut Option<Box<Plan>>) -> &'a Plan {
         let make = || Box::new(Plan::new(&self.program, layout));
-        let unkept;
-        body(match self.plans.iter().map(|cell| cell.get_or_init(make)).find(|plan| plan.layout == layout) {
-            Some(plan) => plan,
-            None => {
-                unkept = make();
-                &unkept
-            }
-        })
+        let kept = self.plans.iter().map(|cell| cell.get_or_init(make)).find(|plan| plan.layout == layout);
+        kept.unwrap_or_else(|| unkept.insert(make()))
     }
-}
-
-fn last_size(shape: &[usize]) -> usize {
-    shape.last().copied().unwrap_or(1)
-}
-
-/// Broadcasts `shape` with `other`, and tells whether they are compatible.
-#[inline]
-fn broadcast(shape: &mut Shape, other: &[usize]) -> bool {
-    let extra = other.len().saturating_sub(shape.len());
-    for (size, &other) in shape.iter_mut().rev().zip(other.iter().rev()) {
-        if *size == 1 {
-            *size = other;
-        } else if other != 1 && other != *size {
-            return false;
-        }
-    }
-    if shape.is_empty() {
-        other.iter().for_each(|&size| shape.push(size));
-    } else if extra > 0 {
-        shape.insert_from_slice(0, &other[..extra]);
-    }
-    true
 }

@@ -7,8 +7,8 @@ use smallvec::SmallVec;
 
 use super::Filter;
 use crate::gemm::output::{FINISH_LEN, Output, Place, load};
-use crate::gemm::scratch::with_scratch;
 use crate::isa::{Vectors, with_vectors};
+use crate::scratch::with_scratch;
 use crate::window::{Window, volume};
 use crate::{Isa, Threads};
 

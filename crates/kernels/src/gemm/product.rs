@@ -9,10 +9,10 @@ use std::ops::Range;
 use super::Matrix;
 use super::output::{FINISH_LEN, Output};
 use super::pack::{Layout, copy, ranges};
-use super::scratch::with_scratch;
 use super::tile::{HEIGHT, Panels, Run, Strip};
 use crate::Isa;
 use crate::conv::Patches;
+use crate::scratch::with_scratch;
 
 /// The most depth in a block, and so in a run.
 pub(crate) const MAX_DEPTH: usize = 1024;

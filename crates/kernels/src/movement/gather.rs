@@ -6,6 +6,10 @@ use super::BYTES_PER_NANO;
 use super::runs::with_copier;
 use crate::Threads;
 
+/// Tables over this many bytes are not likely to be in cache, so rows are fetched some way ahead.
+const LARGE_TABLE: usize = 256 << 10;
+const AHEAD: usize = 12;
+
 /// A source of `[batch, outer, size, inner]` elements, whose third axis is indexed.
 #[derive(Clone, Copy, Debug)]
 pub struct Gather {
@@ -56,43 +60,33 @@ fn gather_rows<T: Copy + Into<i64> + Sync>(
     indices: &[T],
     out: &mut [u8],
 ) -> Result<(), BadIndex> {
-    /// How many rows ahead to fetch from a table that is not likely to be in cache.
-    const AHEAD: usize = 12;
-    const LARGE_TABLE: usize = 256 << 10;
     let Gather { batch, outer, size, .. } = *sizes;
     let row_bytes = sizes.inner * sizes.element_size;
-    let is_bad = |index: T| index.into() as u64 >= size as u64;
     let bad = |position: usize| BadIndex { position, value: indices[position].into() };
     if out.is_empty() {
-        return indices.iter().position(|&index| is_bad(index)).map_or(Ok(()), |position| Err(bad(position)));
+        let position = indices.iter().position(|&index| index.into() as u64 >= size as u64);
+        return position.map_or(Ok(()), |position| Err(bad(position)));
     }
     let per_batch = if batch == 1 { indices.len() } else { indices.len() / batch };
     assert_eq!(per_batch * batch, indices.len());
     let table_bytes = size * row_bytes;
-    let prefetched = if table_bytes > LARGE_TABLE { row_bytes.min(256) } else { 0 };
 
     let first_bad = AtomicUsize::new(usize::MAX);
-    let nanos = out.len() / BYTES_PER_NANO + outer * indices.len() * if prefetched > 0 { 4 } else { 1 };
+    let nanos =
+        out.len() / BYTES_PER_NANO + outer * indices.len() * if table_bytes > LARGE_TABLE { 4 } else { 1 };
     threads.for_each_chunk(out, row_bytes, nanos, |first, mut out| {
-        let (mut table, mut skipped) = if first == 0 { (0, 0) } else { (first / row_bytes / per_batch, first / row_bytes % per_batch) };
+        let (mut table, mut skipped) = (0, 0);
+        if first > 0 {
+            (table, skipped) = (first / row_bytes / per_batch, first / row_bytes % per_batch);
+        }
         while !out.is_empty() {
             let position = if batch == 1 { 0 } else { table / outer * per_batch } + skipped;
             let left = per_batch - skipped;
             let count = if left * row_bytes <= out.len() { left } else { out.len() / row_bytes };
-            let (run, rows) = (&indices[position..][..count], source[table * table_bytes..].as_ptr());
-            let target = out.as_mut_ptr();
-            // SAFETY: Each index is checked just before its row is read, and `out` has room for `count` rows.
-            unsafe {
-                with_copier!(row_bytes, copy => for (row, &index) in run.iter().enumerate() {
-                    if prefetched > 0 && let Some(&coming) = run.get(row + AHEAD) {
-                        prefetch(rows.wrapping_add((coming.into() as usize).wrapping_mul(row_bytes)), prefetched);
-                    }
-                    if is_bad(index) {
-                        first_bad.fetch_min(position + row, Relaxed);
-                        return;
-                    }
-                    copy(rows.add(index.into() as usize * row_bytes), target.add(row * row_bytes));
-                })
+            let rows = &source[table * table_bytes..][..table_bytes];
+            if let Err(row) = look_up(rows, size, row_bytes, &indices[position..][..count], out) {
+                first_bad.fetch_min(position + row, Relaxed);
+                return;
             }
             (out, table, skipped) = (&mut out[count * row_bytes..], table + 1, 0);
         }
@@ -101,6 +95,33 @@ fn gather_rows<T: Copy + Into<i64> + Sync>(
         usize::MAX => Ok(()),
         position => Err(bad(position)),
     }
+}
+
+/// Copies the indexed rows of a table to the start of `out`, or gives the position of a bad index.
+#[inline(never)]
+fn look_up<T: Copy + Into<i64>>(
+    table: &[u8],
+    size: usize,
+    row_bytes: usize,
+    indices: &[T],
+    out: &mut [u8],
+) -> Result<(), usize> {
+    assert!(table.len() == size * row_bytes && out.len() >= indices.len() * row_bytes);
+    let coming = if table.len() > LARGE_TABLE { indices.get(AHEAD..).unwrap_or_default() } else { &[] };
+    let row_at = |index: T| table.as_ptr().wrapping_add((index.into() as usize).wrapping_mul(row_bytes));
+    // SAFETY: Each index is checked just before its row is read, and `out` has a row for each.
+    unsafe {
+        with_copier!(row_bytes, copy => for (position, &index) in indices.iter().enumerate() {
+            if let Some(&index) = coming.get(position) {
+                prefetch(row_at(index), row_bytes.min(256));
+            }
+            if index.into() as u64 >= size as u64 {
+                return Err(position);
+            }
+            copy(row_at(index), out.as_mut_ptr().add(position * row_bytes), row_bytes);
+        });
+    }
+    Ok(())
 }
 
 /// Asks for the cache lines of a run. Any address will do, since nothing is read.

@@ -2,19 +2,18 @@
 
 use std::ptr::copy_nonoverlapping;
 
-/// Evaluates `$body` with `$copy(source, target)` as a closure that copies `$bytes` bytes. The choice
-/// of moves is thus made once, outside the body's loops. Calling the closure is unsafe in all but name.
+/// Evaluates `$body` with `$copy` as a function like [`copy_nonoverlapping`] that suits `$bytes` bytes.
+/// The choice of moves is thus made once, outside the body's loops.
 macro_rules! with_copier {
     ($bytes:expr, $copy:ident => $body:expr) => {{
-        let bytes: usize = $bytes;
         macro_rules! using {
             ($mover:expr) => {{
-                let $copy = |source: *const u8, target: *mut u8| $mover(source, target, bytes);
+                let $copy = $mover;
                 $body
             }};
         }
         use $crate::movement::runs::{copy_ends, copy_exactly};
-        match bytes {
+        match $bytes {
             0 => using!(copy_exactly::<0>),
             1 => using!(copy_exactly::<1>),
             2..4 => using!(copy_ends::<2>),
@@ -25,7 +24,7 @@ macro_rules! with_copier {
             17..=32 => using!(copy_ends::<16>),
             33..=64 => using!(copy_ends::<32>),
             65..=128 => using!(copy_ends::<64>),
-            _ => using!(std::ptr::copy_nonoverlapping),
+            _ => using!(std::ptr::copy_nonoverlapping::<u8>),
         }
     }};
 }
@@ -53,7 +52,7 @@ pub unsafe fn copy_ends<const N: usize>(source: *const u8, target: *mut u8, byte
 #[inline(always)]
 pub unsafe fn copy_bytes(source: *const u8, target: *mut u8, bytes: usize) {
     // SAFETY: As the caller promises.
-    unsafe { with_copier!(bytes, copy => copy(source, target)) }
+    unsafe { with_copier!(bytes, copy => copy(source, target, bytes)) }
 }
 
 /// Copies `rows` runs of `bytes` bytes. The strides are the source's and the target's, in bytes.
@@ -65,7 +64,7 @@ pub unsafe fn copy_rows(source: *const u8, target: *mut u8, strides: [isize; 2],
     // SAFETY: As the caller promises.
     unsafe {
         with_copier!(bytes, copy => for row in 0..rows as isize {
-            copy(source.offset(row * strides[0]), target.offset(row * strides[1]));
+            copy(source.offset(row * strides[0]), target.offset(row * strides[1]), bytes);
         })
     }
 }

@@ -19,16 +19,15 @@ pub struct View<'a> {
 
 impl View<'_> {
     /// Whether all elements of a shape that is not empty lie in a buffer of that many bytes.
+    #[inline]
     fn fits(&self, shape: &[usize], element_size: usize, bytes: usize) -> bool {
-        let (mut low, mut high) = (self.offset as i128, self.offset as i128);
+        let (mut before, mut after) = (0_usize, self.offset);
         for (&size, &stride) in shape.iter().zip(self.strides) {
-            let reach = (size - 1) as i128 * stride as i128;
-            (low, high) = (low.saturating_add(reach.min(0)), high.saturating_add(reach.max(0)));
+            let side = if stride < 0 { &mut before } else { &mut after };
+            *side = side.saturating_add((size - 1).saturating_mul(stride.unsigned_abs()));
         }
-        self.strides.len() == shape.len()
-            && low >= 0
-            && high < bytes as i128
-            && (high + 1) * element_size as i128 <= bytes as i128
+        let end = after.saturating_add(1).saturating_mul(element_size);
+        self.strides.len() == shape.len() && before <= self.offset && end <= bytes
     }
 }
 
@@ -72,10 +71,10 @@ pub fn copy(
     for (index, &size) in shape.iter().enumerate().rev().filter(|axis| *axis.1 > 1) {
         axes.push(Axis { size, strides: [from, to].map(|view| view.strides[index] * element_size as isize) });
     }
-    let run = simplify(&mut axes, element_size);
+    let (run, axes) = simplify(&mut axes, element_size);
     let source = SharedPointer(source[from.offset * element_size..].as_ptr().cast_mut());
     let target = SharedPointer(target[to.offset * element_size..].as_mut_ptr());
-    if axes.is_empty() {
+    let [columns, ref mut axes @ ..] = *axes else {
         return threads.for_each_range(run, run / BYTES_PER_NANO, |part| {
             // SAFETY: Both views are this one run, and each task has its own part.
             unsafe {
@@ -85,27 +84,33 @@ pub fn copy(
                     .copy_from_nonoverlapping(source.get().add(part.start), part.len())
             }
         });
-    }
+    };
 
-    // The plane is the axis that is densest in the target, and the one of the others densest in the source.
-    let columns = axes.remove(0);
-    let is_denser = |axis: &Axis| axis.strides[0] != 0 && axis.strides[0].abs() < columns.strides[0].abs();
+    // The plane is the axis that is densest in the target, and one that is denser than that in the source.
+    // A broadcast axis counts as the sparsest, and ties go to the next axis of the target.
+    let spacing = |axis: &Axis| axis.strides[0].unsigned_abs().wrapping_sub(1);
     let densest = (0..axes.len())
-        .filter(|&index| is_denser(&axes[index]))
-        .min_by_key(|&index| axes[index].strides[0].abs());
-    let rows = if axes.is_empty() { Axis::UNIT } else { axes.remove(densest.unwrap_or(0)) };
+        .min_by_key(|&index| spacing(&axes[index]).min(columns.strides[0].unsigned_abs().saturating_sub(1)));
+    if let Some(densest @ 1..) = densest {
+        axes[..=densest].rotate_right(1);
+    }
+    let (rows, axes) = axes.split_first().map_or((Axis::UNIT, &[][..]), |(rows, axes)| (*rows, axes));
     let planes: usize = axes.iter().map(|axis| axis.size).product();
     let nanos = planes * rows.size * columns.size * (run + 4) / BYTES_PER_NANO;
+
+    if planes == 1 && nanos < 1000 {
+        // SAFETY: The views fit their buffers.
+        return unsafe { copy_plane(isa, source.get(), target.get(), rows, columns, run) };
+    }
 
     // Tasks get bands of the longer side, so that even one plane is shared.
     const BAND: usize = 16;
     let splits_rows = rows.size >= columns.size.min(4 * BAND);
     let side = if splits_rows { rows.size } else { columns.size };
-    let band = if run > 256 { 1 } else { BAND };
-    let bands = side.div_ceil(band);
+    let (band, bands) = if run > 256 { (1, side) } else { (BAND, side.div_ceil(BAND)) };
     threads.for_each_range(planes * bands, nanos, |Range { mut start, end }| {
         let (plane, mut first) = if start == 0 { (0, 0) } else { (start / bands, start % bands) };
-        let mut position = Position::new(&axes, plane);
+        let mut position = Position::new(axes, plane);
         while start < end {
             let count = (bands - first).min(end - start);
             let (mut rows, mut columns) = (rows, columns);
@@ -116,16 +121,19 @@ pub fn copy(
             unsafe {
                 copy_plane(isa, source.get().offset(from), target.get().offset(to), rows, columns, run)
             };
-            position.advance(&axes);
+            position.advance(axes);
             (start, first) = (start + count, 0);
         }
     });
 }
 
 /// Sorts the axes with the target's densest first, merges those that continue each other, and takes out
-/// the run that is contiguous on both sides. Returns the bytes in that run.
-fn simplify(axes: &mut SmallVec<[Axis; 8]>, element_size: usize) -> usize {
-    axes.sort_unstable_by_key(|axis| axis.strides[1].abs());
+/// the run that is contiguous on both sides. Returns the bytes in that run, and the axes that remain.
+#[inline]
+fn simplify(axes: &mut [Axis], element_size: usize) -> (usize, &mut [Axis]) {
+    if !axes.is_sorted_by_key(|axis| axis.strides[1].abs()) {
+        axes.sort_unstable_by_key(|axis| axis.strides[1].abs());
+    }
     let (mut run, mut span, mut kept) = (element_size, element_size, 0_usize);
     for index in 0..axes.len() {
         let axis = axes[index];
@@ -140,8 +148,7 @@ fn simplify(axes: &mut SmallVec<[Axis; 8]>, element_size: usize) -> usize {
             }
         }
     }
-    axes.truncate(kept);
-    run
+    (run, &mut axes[..kept])
 }
 
 /// An index into some axes, the first of which moves fastest.
@@ -154,9 +161,11 @@ impl Position {
     fn new(axes: &[Axis], mut flat: usize) -> Self {
         let mut position = Self { indices: SmallVec::new(), offsets: [0; 2] };
         for axis in axes {
-            position.indices.push(flat % axis.size);
-            position.shift(axis.offsets(flat % axis.size));
-            flat /= axis.size;
+            let (rest, index) =
+                if flat < axis.size { (0, flat) } else { (flat / axis.size, flat % axis.size) };
+            position.indices.push(index);
+            position.shift(axis.offsets(index));
+            flat = rest;
         }
         position
     }
@@ -201,7 +210,9 @@ unsafe fn copy_blocked(source: *const u8, target: *mut u8, rows: Axis, columns: 
         rows.size > 1 && rows.strides[0] != 0 && rows.strides[0].abs() < columns.strides[0].abs();
     let (outer, inner, block) = match () {
         // The inner loop should be the long one.
-        () if columns.size < 8 && rows.size > columns.size => (columns, rows, (2048 / run).max(8)),
+        () if columns.size < 8 && rows.size > columns.size => {
+            (columns, rows, if run <= 16 { 256 } else { 32 })
+        }
         () if is_crossed && run < 64 => (rows, columns, if rows.size < 8 { 512 } else { 64 }),
         () => (rows, columns, columns.size),
     };

@@ -84,37 +84,70 @@ pub fn fold_columns(
     specialized!(isa, reduction, columns(values, len, step, out))
 }
 
+/// Rows share the shuffles that sum up their lanes, four at a time. A row's result is the same either way.
 #[inline(always)]
-fn rows<M: Monoid, S: Vectors>(simd: S, values: &[f32], len: usize, out: &mut [f32]) {
-    let (whole, identity) = (len - len % S::LANES, Lanes::<S, 1>::splat(simd, M::IDENTITY));
-    let past_end = Lanes::lanes_from(simd, len - whole);
-    for (index, result) in out.iter_mut().enumerate() {
-        // The last vector may take in the next row, whose lanes are then masked.
-        let row = &values[index * len..];
-        let mut total =
-            if whole < len { Lanes::load(simd, &row[whole..]).replace(past_end, identity) } else { identity };
-        let mut rest = &row[..whole];
-        if rest.len() >= Lanes::<S, 4>::LEN {
-            let mut totals = Lanes::<S, 4>::splat(simd, M::IDENTITY);
-            while let Some(chunk) = rest.split_off(..Lanes::<S, 4>::LEN) {
-                totals = M::combine(totals, Lanes::load(simd, chunk));
-            }
-            let halves = [
-                M::combine(totals.vector(0), totals.vector(1)),
-                M::combine(totals.vector(2), totals.vector(3)),
-            ];
-            total = M::combine(total, M::combine(halves[0], halves[1]));
+fn rows<M: Monoid, S: Vectors>(simd: S, mut values: &[f32], len: usize, out: &mut [f32]) {
+    let (fours, rest) = out.as_chunks_mut::<4>();
+    for results in fours {
+        let mut pairs = [Lanes::splat(simd, 0.0); 2];
+        for pair in &mut pairs {
+            *pair = merge::<M, S>(
+                simd,
+                row::<M, S>(simd, values, len),
+                row::<M, S>(simd, &values[len..], len),
+                1,
+            );
+            values = &values[2 * len..];
         }
-        while let Some(chunk) = rest.split_off(..S::LANES) {
-            total = M::combine(total, Lanes::load(simd, chunk));
-        }
-        for distance in [8, 4, 2, 1] {
-            if distance < S::LANES {
-                total = M::combine(total, total.exchange(distance));
-            }
-        }
-        *result = total.first();
+        across::<M, S>(merge::<M, S>(simd, pairs[0], pairs[1], 2), 4).store(results);
     }
+    for result in rest {
+        across::<M, S>(row::<M, S>(simd, values, len), 1).store(std::slice::from_mut(result));
+        values = &values[len..];
+    }
+}
+
+/// Reduces the first `len` values to one vector.
+#[inline(always)]
+fn row<M: Monoid, S: Vectors>(simd: S, values: &[f32], len: usize) -> Lanes<S, 1> {
+    let whole = len - len % S::LANES;
+    let (mut rest, tail) = values.split_at(whole);
+    let mut total = Lanes::splat(simd, M::IDENTITY);
+    if whole < len {
+        // This may take in the next row, whose lanes are then masked.
+        total = Lanes::load(simd, tail).replace(Lanes::lanes_from(simd, len - whole), total);
+    }
+    if let Some(chunk) = rest.split_off(..Lanes::<S, 4>::LEN) {
+        let mut totals = Lanes::<S, 4>::load(simd, chunk);
+        while let Some(chunk) = rest.split_off(..Lanes::<S, 4>::LEN) {
+            totals = M::combine(totals, Lanes::load(simd, chunk));
+        }
+        let halves =
+            [M::combine(totals.vector(0), totals.vector(1)), M::combine(totals.vector(2), totals.vector(3))];
+        total = M::combine(total, M::combine(halves[0], halves[1]));
+    }
+    while let Some(chunk) = rest.split_off(..S::LANES) {
+        total = M::combine(total, Lanes::load(simd, chunk));
+    }
+    total
+}
+
+/// Combines lanes that are `distance` apart: those of `a` into the lower of each two, those of `b` into the upper.
+#[inline(always)]
+fn merge<M: Monoid, S: Vectors>(simd: S, a: Lanes<S, 1>, b: Lanes<S, 1>, distance: usize) -> Lanes<S, 1> {
+    let upper = Lanes::lanes_with_bit(simd, distance);
+    M::combine(a.replace(upper, b), b.replace(upper, a).exchange(distance))
+}
+
+/// Combines all lanes that are a multiple of `nearest` apart.
+#[inline(always)]
+fn across<M: Monoid, S: Vectors>(mut total: Lanes<S, 1>, nearest: usize) -> Lanes<S, 1> {
+    for distance in [1, 2, 4, 8] {
+        if (nearest..S::LANES).contains(&distance) {
+            total = M::combine(total, total.exchange(distance));
+        }
+    }
+    total
 }
 
 #[inline(always)]

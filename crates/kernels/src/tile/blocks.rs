@@ -92,15 +92,13 @@ impl BlockKernel<'_> {
                 Extent { by_column: true, .. } => block.first_column(),
                 _ => 0,
             };
-            let element_size = input.dtype().size();
-            streams.push(Stream {
-                start: input.bytes()[offset * element_size..].as_ptr().cast_mut(),
-                element_size,
-            });
+            streams.push(Stream::of(input, offset));
         }
         streams.push(product);
+        let mut unkept = None;
+        let plan = self.kernel.plan(layout, &mut unkept);
         // SAFETY: `on_blocks` checked the inputs' types and shapes, and the block lies in that shape.
-        let run = |plan: &_| unsafe { execute::run(self.kernel.isa, plan, &grid, &streams, 0..grid.tiles()) };
-        self.kernel.with_plan(layout, run).expect("a program that cannot fail");
+        let outcome = unsafe { execute::run(self.kernel.isa, plan, &grid, &streams, 0..grid.tiles()) };
+        outcome.expect("a program that cannot fail");
     }
 }

@@ -13,9 +13,6 @@ use crate::lanes::Lanes;
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Action {
     Load,
-    Store,
-    Square,
-    Sqrt,
     Add,
     Sub,
     SubFrom,
@@ -35,6 +32,9 @@ pub enum Action {
     LessEqual,
     Greater,
     GreaterEqual,
+    Square,
+    Sqrt,
+    Store,
 }
 
 impl Action {
@@ -56,93 +56,140 @@ impl Action {
 
 #[derive(Clone, Copy, Debug)]
 pub struct Link {
-    pub action: Action,
-    /// Whether the operand has one value for the whole row.
-    pub is_uniform: bool,
-    pub place: u16,
+    /// The action, and whether the operand has one value for the whole row, so that one jump settles both.
+    code: u16,
+    place: u16,
 }
 
+impl Link {
+    pub const fn new(action: Action, is_uniform: bool, place: u16) -> Self {
+        Self { code: 2 * action as u16 + is_uniform as u16, place }
+    }
+
+    #[inline(always)]
+    fn is(self, action: Action, is_uniform: bool) -> bool {
+        self.code == Self::new(action, is_uniform, 0).code
+    }
+
+    /// # Safety
+    /// The link's place must exist.
+    #[inline(always)]
+    unsafe fn row(self, places: &[Place], row: usize) -> *mut f32 {
+        // SAFETY: As the caller promises.
+        unsafe { places.get_unchecked(usize::from(self.place)) }.row(row).cast()
+    }
+}
+
+/// Runs links that begin with a load and end with a store.
+///
 /// # Safety
 /// Each link's place must exist, and hold `rows` rows of `len` values, or of one if it is uniform.
+#[inline(always)]
 pub unsafe fn run(isa: Isa, links: &[Link], places: &[Place], rows: usize, len: usize) {
-    vectorized!(isa, simd => for row in 0..rows {
-        let mut at = 0;
-        // SAFETY: Each call keeps within `len`.
-        unsafe {
-            while len - at >= 8 * simd.lanes() {
-                at += run_once::<_, 8>(simd, links, places, row, at, 0);
-            }
-            if len - at >= 4 * simd.lanes() {
-                at += run_once::<_, 4>(simd, links, places, row, at, 0);
-            }
-            if len - at >= 2 * simd.lanes() {
-                at += run_once::<_, 2>(simd, links, places, row, at, 0);
-            }
-            while at < len {
-                at += run_once::<_, 1>(simd, links, places, row, at, len - at);
-            }
-        }
-    })
+    // SAFETY: As the caller promises.
+    vectorized!(isa, simd => unsafe { run_rows(simd, links, places, rows, len) })
 }
 
-/// Runs the chain on `N` vectors from the column `at`, and returns their length. One vector may be cut to `len`.
 #[inline(always)]
-unsafe fn run_once<S: Vectors, const N: usize>(
-    simd: S,
-    links: &[Link],
-    places: &[Place],
-    row: usize,
-    at: usize,
-    len: usize,
-) -> usize {
-    const TRUE: f32 = f32::from_bits(!0);
-    let zero = Lanes::<S, N>::splat(simd, 0.0);
-    let mut x = zero;
-    for link in links {
-        // SAFETY: The contract of `run`.
-        let start = unsafe { places.get_unchecked(usize::from(link.place)) }.row(row).cast::<f32>();
-        // The body is repeated so that a uniform operand takes one register, and any other none.
-        macro_rules! with {
-            ($y:ident => $body:expr) => {
-                if link.is_uniform {
-                    // SAFETY: The contract of `run`.
-                    let $y = zero.filled(unsafe { *start });
-                    $body
-                } else {
-                    // SAFETY: The contract of `run`.
-                    let $y = unsafe { Lanes::<S, N>::read(simd, start.add(at), len) };
-                    $body
-                }
-            };
-        }
-        x = match link.action {
-            Action::Load => with!(y => y),
-            Action::Store => {
-                // SAFETY: The contract of `run`.
-                unsafe { x.write(start.add(at), len) };
-                x
+unsafe fn run_rows<S: Vectors>(simd: S, links: &[Link], places: &[Place], rows: usize, len: usize) {
+    let &[load, ref links @ .., store] = links else { return };
+    for row in 0..rows {
+        // SAFETY: The contract of `run`, and each call keeps within `len`.
+        unsafe {
+            let (source, target) = (load.row(places, row), store.row(places, row));
+            let chain =
+                Row { simd, source, is_uniform: load.is(Action::Load, true), links, places, row, target };
+            let mut at = 0;
+            while len - at >= 8 * S::LANES {
+                at += chain.run::<8>(at, 0);
             }
-            Action::Square => x * x,
-            Action::Sqrt => x.sqrt(),
-            Action::Add => with!(y => x + y),
-            Action::Sub => with!(y => x - y),
-            Action::SubFrom => with!(y => y - x),
-            Action::Mul => with!(y => x * y),
-            Action::Div => with!(y => x / y),
-            Action::DivInto => with!(y => y / x),
-            Action::Maximum => with!(y => x.maximum(y)),
-            Action::Minimum => with!(y => x.minimum(y)),
-            Action::AtLeast => with!(y => x.at_least(y)),
-            Action::AtMost => with!(y => x.at_most(y)),
-            Action::And => with!(y => x & y),
-            Action::Or => with!(y => x | y),
-            Action::Xor => with!(y => x ^ y),
-            Action::Equal => with!(y => zero.replace(x.equal(y), TRUE)),
-            Action::Less => with!(y => zero.replace(x.less(y), TRUE)),
-            Action::LessEqual => with!(y => zero.replace(x.less_equal(y), TRUE)),
-            Action::Greater => with!(y => zero.replace(x.greater(y), TRUE)),
-            Action::GreaterEqual => with!(y => zero.replace(x.greater_equal(y), TRUE)),
-        };
+            if at == len {
+                continue;
+            }
+            if len - at >= 4 * S::LANES {
+                at += chain.run::<4>(at, 0);
+            }
+            if len - at >= 2 * S::LANES {
+                at += chain.run::<2>(at, 0);
+            }
+            while at < len {
+                at += chain.run::<1>(at, len - at);
+            }
+        }
     }
-    Lanes::<S, N>::LEN
+}
+
+/// A chain on one row. Its first and last links are always alike, and so are spared the dispatch.
+struct Row<'a, S> {
+    simd: S,
+    source: *const f32,
+    is_uniform: bool,
+    links: &'a [Link],
+    places: &'a [Place],
+    row: usize,
+    target: *mut f32,
+}
+
+impl<S: Vectors> Row<'_, S> {
+    /// Runs on `N` vectors from the column `at`, and returns their length. One vector may be cut to `len`.
+    #[inline(always)]
+    unsafe fn run<const N: usize>(&self, at: usize, len: usize) -> usize {
+        const TRUE: f32 = f32::from_bits(!0);
+        let zero = Lanes::<S, N>::splat(self.simd, 0.0);
+        // SAFETY: The contract of `run`.
+        unsafe {
+            let mut x = if self.is_uniform {
+                zero.filled(*self.source)
+            } else {
+                Lanes::read(self.simd, self.source.add(at), len)
+            };
+            for &link in self.links {
+                let start = link.row(self.places, self.row);
+                // The comparisons compile to one jump table.
+                macro_rules! actions {
+                    ($y:ident: $($action:ident => $result:expr,)*) => {
+                        $(if link.is(Action::$action, false) {
+                            let $y = Lanes::<S, N>::read(self.simd, start.add(at), len);
+                            $result
+                        } else if link.is(Action::$action, true) {
+                            let $y = zero.filled(*start);
+                            $result
+                        } else)* if link.is(Action::Square, false) {
+                            x * x
+                        } else if link.is(Action::Sqrt, false) {
+                            x.sqrt()
+                        } else if link.is(Action::Store, false) {
+                            x.write(start.add(at), len);
+                            x
+                        } else {
+                            unreachable!()
+                        }
+                    };
+                }
+                x = actions! { y:
+                    Load => y,
+                    Add => x + y,
+                    Sub => x - y,
+                    SubFrom => y - x,
+                    Mul => x * y,
+                    Div => x / y,
+                    DivInto => y / x,
+                    Maximum => x.maximum(y),
+                    Minimum => x.minimum(y),
+                    AtLeast => x.at_least(y),
+                    AtMost => x.at_most(y),
+                    And => x & y,
+                    Or => x | y,
+                    Xor => x ^ y,
+                    Equal => zero.replace(x.equal(y), TRUE),
+                    Less => zero.replace(x.less(y), TRUE),
+                    LessEqual => zero.replace(x.less_equal(y), TRUE),
+                    Greater => zero.replace(x.greater(y), TRUE),
+                    GreaterEqual => zero.replace(x.greater_equal(y), TRUE),
+                };
+            }
+            x.write(self.target.add(at), len);
+        }
+        Lanes::<S, N>::LEN
+    }
 }

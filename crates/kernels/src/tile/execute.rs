@@ -1,22 +1,34 @@
 //! Runs a plan over a grid, one cache-sized tile at a time.
 
+use std::cell::Cell;
+use std::mem::MaybeUninit;
 use std::ops::Range;
 use std::{ptr, slice};
 
+use tensor::Tensor;
+
 use super::chain;
-use super::lower::{Extent, Layout};
+use super::lower::Extent;
 use super::plan::{Instruction, Plan, Temporary, Work};
 use crate::Isa;
 use crate::isa::{Vectors, vectorized};
 use crate::lanes::Lanes;
 use crate::movement::{copy_rows, fill};
 use crate::reduce::reduce_rows;
-use crate::scratch::{self, LINE_BYTES, Scratch};
+use crate::scratch::with_scratch;
 
 /// The elements in a tile, so that a few `f32` temporaries, the inputs and the output fit in L1.
 const TILE: usize = 1536;
 
-thread_local!(static SCRATCH: Scratch = const { Scratch::new(Vec::new()) });
+const LINE_BYTES: usize = 64;
+
+/// Enough memory for most small calls, which then need not reach for the thread's.
+#[repr(align(64))]
+struct SmallScratch {
+    _bytes: [u8; 3072],
+}
+
+thread_local!(static SCRATCH: Cell<Vec<f32>> = const { Cell::new(Vec::new()) });
 
 /// Where a tile's rows are.
 #[derive(Clone, Copy)]
@@ -38,6 +50,15 @@ impl Place {
 pub struct Stream {
     pub start: *mut u8,
     pub element_size: usize,
+}
+
+impl Stream {
+    /// An input, from the element `first` on.
+    #[inline]
+    pub fn of(tensor: &Tensor, first: usize) -> Self {
+        let element_size = tensor.dtype().size();
+        Self { start: tensor.bytes()[first * element_size..].as_ptr().cast_mut(), element_size }
+    }
 }
 
 // SAFETY: Threads only read the inputs, and write different tiles of the output.
@@ -98,16 +119,19 @@ impl<'a> Grid<'a> {
         self.planes.iter().fold(across * down, |tiles, axis| tiles * axis.size)
     }
 
-    #[inline]
-    fn row_length(&self, extent: Extent) -> usize {
-        if extent.by_column { self.columns } else { 1 }
+    pub fn elements(&self) -> usize {
+        self.planes.iter().fold(self.rows * self.columns, |elements, axis| elements * axis.size)
     }
 
-    /// The element at which a tensor's part of a plane starts.
-    fn plane_offset(&self, layout: &Layout, tensor: usize, mut plane: usize) -> usize {
-        let extent = layout.extent(tensor);
-        let (mut offset, mut stride) =
-            (0, self.row_length(extent) * if extent.by_row { self.rows } else { 1 });
+    /// The elements that a tensor has in each plane.
+    #[inline]
+    fn plane_len(&self, extent: Extent) -> usize {
+        (if extent.by_row { self.rows } else { 1 }) * if extent.by_column { self.columns } else { 1 }
+    }
+
+    /// Which of a tensor's own planes is broadcast to the given one.
+    fn own_plane(&self, tensor: usize, mut plane: usize) -> usize {
+        let (mut offset, mut stride) = (0, 1);
         for axis in self.planes {
             if axis.varying >> tensor & 1 == 1 {
                 offset += plane % axis.size * stride;
@@ -125,6 +149,7 @@ impl<'a> Grid<'a> {
 /// `streams` are the plan's inputs and its output, with its types, and as large as the grid and the plan's
 /// layout imply. Nothing else may use these tiles of the output, and only an in-place plan may have it
 /// as an input too.
+#[inline(always)]
 pub unsafe fn run(
     isa: Isa,
     plan: &Plan,
@@ -132,50 +157,81 @@ pub unsafe fn run(
     streams: &[Stream],
     tiles: Range<usize>,
 ) -> Result<(), &'static str> {
-    let count = streams.len() + plan.temporaries.len();
-    let table_bytes = (count * size_of::<Place>()).next_multiple_of(LINE_BYTES);
-    // The extra line keeps slots from falling on the same cache sets.
-    let slot_bytes =
-        (grid.tile_rows * grid.tile_columns.max(1) * plan.slot_element_size + LINE_BYTES) & !(LINE_BYTES - 1);
-    scratch::with(&SCRATCH, table_bytes + plan.slots * slot_bytes, |memory| {
-        let table = memory.cast::<Place>();
-        for (index, stream) in streams.iter().enumerate() {
-            let row_length = match plan.layout.extent(index) {
-                Extent::FULL => grid.row_stride,
-                extent => extent.by_row.into(),
-            };
-            let place = Place { start: stream.start, row_stride: row_length * stream.element_size };
-            // SAFETY: The table has room for `count` places.
-            unsafe { table.add(index).write(place) };
-        }
-        for (index, temporary) in plan.temporaries.iter().enumerate() {
-            let place = match *temporary {
-                Temporary::Constant(ref bits) => {
-                    Place { start: ptr::from_ref(bits).cast_mut().cast(), row_stride: 0 }
-                }
-                Temporary::Slot { index, element_size, extent } => {
-                    let row_length =
-                        if extent == Extent::FULL { grid.tile_columns } else { extent.by_row.into() };
-                    Place {
-                        start: memory.wrapping_add(table_bytes + index * slot_bytes),
-                        row_stride: row_length * element_size,
-                    }
-                }
-            };
-            // SAFETY: As above.
-            unsafe { table.add(streams.len() + index).write(place) };
-        }
-        // SAFETY: All places were just written. Each slot holds a tile, and the caller vouches for the rest.
-        unsafe {
-            let places = slice::from_raw_parts_mut(table, count);
-            if grid.planes.is_empty() && (grid.rows, grid.columns) == (grid.tile_rows, grid.tile_columns) {
-                execute(isa, &plan.setup, places, grid.rows, grid.columns)?;
-                execute(isa, &plan.body, places, grid.rows, grid.columns)
-            } else {
-                run_tiles(isa, plan, grid, streams, places, tiles)
+    let (table_bytes, slot_bytes) = scratch_sizes(plan, grid, streams);
+    // SAFETY: As the caller promises, with memory of that size.
+    unsafe {
+        match table_bytes + plan.slots * slot_bytes {
+            bytes if bytes <= size_of::<SmallScratch>() => {
+                let mut memory = MaybeUninit::<SmallScratch>::uninit();
+                run_in(isa, plan, grid, streams, tiles, memory.as_mut_ptr().cast())
             }
+            bytes => with_scratch(&SCRATCH, bytes / size_of::<f32>(), |memory| {
+                run_in(isa, plan, grid, streams, tiles, memory.as_mut_ptr().cast())
+            }),
         }
-    })
+    }
+}
+
+/// The bytes of the table of places, and of each slot after it.
+#[inline(always)]
+fn scratch_sizes(plan: &Plan, grid: &Grid, streams: &[Stream]) -> (usize, usize) {
+    let table_bytes = (streams.len() + plan.temporaries.len()) * size_of::<Place>();
+    let slot_bytes = grid.tile_rows * grid.tile_columns.max(1) * plan.slot_element_size;
+    // A line more than is needed keeps slots from falling on the same cache sets.
+    [table_bytes, slot_bytes].map(|bytes| (bytes / LINE_BYTES + 1) * LINE_BYTES).into()
+}
+
+/// As [`run`], given aligned memory for the table and the slots.
+#[inline(always)]
+unsafe fn run_in(
+    isa: Isa,
+    plan: &Plan,
+    grid: &Grid,
+    streams: &[Stream],
+    tiles: Range<usize>,
+    memory: *mut u8,
+) -> Result<(), &'static str> {
+    let (table_bytes, slot_bytes) = scratch_sizes(plan, grid, streams);
+    let count = streams.len() + plan.temporaries.len();
+    let table = memory.cast::<Place>();
+    for (index, stream) in streams.iter().enumerate() {
+        let row_length = match plan.layout.extent(index) {
+            Extent::FULL => grid.row_stride,
+            extent => extent.by_row.into(),
+        };
+        let place = Place { start: stream.start, row_stride: row_length * stream.element_size };
+        // SAFETY: The table has room for `count` places.
+        unsafe { table.add(index).write(place) };
+    }
+    for (index, temporary) in plan.temporaries.iter().enumerate() {
+        let place = match *temporary {
+            Temporary::Constant(ref bits) => {
+                Place { start: ptr::from_ref(bits).cast_mut().cast(), row_stride: 0 }
+            }
+            Temporary::Slot { index, element_size, extent } => {
+                let row_length =
+                    if extent == Extent::FULL { grid.tile_columns } else { extent.by_row.into() };
+                Place {
+                    start: memory.wrapping_add(table_bytes + index * slot_bytes),
+                    row_stride: row_length * element_size,
+                }
+            }
+        };
+        // SAFETY: As above.
+        unsafe { table.add(streams.len() + index).write(place) };
+    }
+    // SAFETY: All places were just written. Each slot holds a tile, and the caller vouches for the rest.
+    unsafe {
+        let places = slice::from_raw_parts_mut(table, count);
+        if grid.planes.is_empty() && (grid.rows, grid.columns) == (grid.tile_rows, grid.tile_columns) {
+            if !plan.setup.is_empty() {
+                execute(isa, &plan.setup, places, grid.rows, grid.columns)?;
+            }
+            execute(isa, &plan.body, places, grid.rows, grid.columns)
+        } else {
+            run_tiles(isa, plan, grid, streams, places, tiles)
+        }
+    }
 }
 
 /// The loop of [`run`], with the same contract.
@@ -193,21 +249,28 @@ unsafe fn run_tiles(
     let (mut row, mut column) =
         (tiles.start / across % down * grid.tile_rows, tiles.start % across * grid.tile_columns);
     let mut offsets = [0; super::MAX_INPUTS + 1];
-    let (mut offsets_plane, mut setup_columns) = (None, None);
+    // The planes that follow along the innermost axis are each one step further, which saves dividing.
+    let (mut steps_left, mut setup_columns, mut is_new_plane) = (0, None, true);
     for _ in tiles {
         let (rows, columns) =
             (grid.tile_rows.min(grid.rows - row), grid.tile_columns.min(grid.columns - column));
-        let is_new_plane = offsets_plane.replace(plane) != Some(plane);
         let mut needs_setup = setup_columns.replace(columns) != Some(columns);
         for (index, (stream, place)) in streams.iter().zip(&mut *places).enumerate() {
-            if is_new_plane {
-                offsets[index] = grid.plane_offset(&plan.layout, index, plane);
-            }
             let extent = plan.layout.extent(index);
+            if is_new_plane && steps_left == 0 {
+                offsets[index] = grid.plane_len(extent) * grid.own_plane(index, plane);
+            } else if is_new_plane && grid.planes[0].varying >> index & 1 == 1 {
+                offsets[index] += grid.plane_len(extent);
+            }
             let offset = offsets[index] + if extent.by_column { column } else { 0 };
             let start = stream.start.wrapping_add(offset * stream.element_size + row * place.row_stride);
             needs_setup |= !extent.by_row && start != place.start;
             place.start = start;
+        }
+        if std::mem::take(&mut is_new_plane)
+            && let Some(axis) = grid.planes.first()
+        {
+            steps_left = if steps_left == 0 { axis.size - plane % axis.size } else { steps_left } - 1;
         }
         // SAFETY: The places now hold this tile. Steady values read no tensor by row, so any height suits them.
         unsafe {
@@ -220,7 +283,7 @@ unsafe fn run_tiles(
         if column == grid.columns {
             (row, column) = (row + rows, 0);
             if row == grid.rows {
-                (plane, row) = (plane + 1, 0);
+                (plane, row, is_new_plane) = (plane + 1, 0, true);
             }
         }
     }
@@ -229,7 +292,6 @@ unsafe fn run_tiles(
 
 /// # Safety
 /// Each place must hold its value's extent of a tile of this size.
-#[inline(always)]
 unsafe fn execute(
     isa: Isa,
     instructions: &[Instruction],
@@ -313,11 +375,17 @@ unsafe fn spread(
 /// Stores whole vectors while there is room. What runs over a row is overwritten by the next.
 #[inline(always)]
 fn repeat_each<S: Vectors>(simd: S, values: &[f32], times: usize, out: &mut [f32]) {
-    for (row, &value) in values.iter().enumerate() {
-        let (vector, mut at) = (Lanes::<S, 1>::splat(simd, value), row * times);
-        while at < (row + 1) * times {
-            vector.store(&mut out[at..]);
-            at += S::LANES;
+    let mut row = 0;
+    while times <= S::LANES
+        && row < values.len()
+        && let Some(room) = out.get_mut(row * times..row * times + S::LANES)
+    {
+        Lanes::<S, 1>::splat(simd, values[row]).store(room);
+        row += 1;
+    }
+    for (row, &value) in values.iter().enumerate().skip(row) {
+        for at in (row * times..(row + 1) * times).step_by(S::LANES) {
+            Lanes::<S, 1>::splat(simd, value).store(&mut out[at..]);
         }
     }
 }

@@ -64,6 +64,8 @@ pub struct Node {
     pub extent: Extent,
     /// Whether it stays the same from one tile to the one below, and so need not be computed again.
     pub is_steady: bool,
+    /// A rough time for each element, from which the number of threads follows.
+    pub picos: usize,
 }
 
 /// Marks booleans that are held as 32-bit masks. Real values never have a quantized type here.
@@ -128,7 +130,13 @@ impl Lowering {
             Kind::Input(_) => !extent.by_row,
             _ => operands.iter().all(|&operand| self.nodes[operand].is_steady),
         };
-        self.nodes.push(Node { kind, operands: operands.into(), element_size, extent, is_steady });
+        let picos = match kind {
+            Kind::Function(_) => 300,
+            Kind::Loop(_) => 40 * element_size,
+            Kind::Link(Action::Div | Action::Sqrt) => 150,
+            _ => 35,
+        };
+        self.nodes.push(Node { kind, operands: operands.into(), element_size, extent, is_steady, picos });
         self.nodes.len() - 1
     }
 
@@ -280,7 +288,15 @@ impl Lowering {
                 }
                 let function = loops::for_operation(operation, dtype).expect("a loop for a valid step");
                 let result = operation.result_type(&[dtype; 2][..operands.len()]).expect("a valid step");
-                self.elementwise(Kind::Loop(function), operands, result)
+                let value = self.elementwise(Kind::Loop(function), operands, result);
+                let is_quick = matches!(
+                    operation,
+                    Neg | Abs | Sign | Add | Sub | Mul | Maximum | Minimum | Not | And | Or | Xor
+                );
+                if !is_quick && result != DType::Bool {
+                    self.nodes[value.node].picos = 4000;
+                }
+                value
             }
         }
     }

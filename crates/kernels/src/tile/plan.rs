@@ -7,6 +7,9 @@ use super::lower::{Extent, Kind, Layout, Node, lower};
 use crate::math::Function;
 use crate::reduce::Reduction;
 
+/// What it costs to bring an element in from L2 and to write its result back.
+const MEMORY_PICOS: usize = 120;
+
 /// Instructions name places: the inputs, then the output, then [`Plan::temporaries`].
 pub struct Plan {
     pub layout: Layout,
@@ -17,7 +20,7 @@ pub struct Plan {
     pub slots: usize,
     /// The largest element in any slot.
     pub slot_element_size: usize,
-    /// A rough time for each element of the grid, with vectors of one lane.
+    /// A rough time for each element of the grid.
     pub picos: usize,
 }
 
@@ -51,7 +54,8 @@ impl Plan {
         let mut order = schedule.order;
         order.sort_by_key(|&node| !nodes[node].is_steady);
         let (setup, body, temporaries) = Default::default();
-        let plan = Self { layout, setup, body, temporaries, slots: 0, slot_element_size: 0, picos: 0 };
+        let plan =
+            Self { layout, setup, body, temporaries, slots: 0, slot_element_size: 0, picos: MEMORY_PICOS };
         let (places, free_slots) = (vec![None; nodes.len()], Vec::new());
         let mut emitter =
             Emitter { plan, nodes: &nodes, tensors: program.inputs.len() + 1, places, free_slots };
@@ -139,7 +143,7 @@ impl Emitter<'_> {
                 .first()
                 .is_some_and(|&next| can_chain(node, &nodes[next]) && nodes[next].operands.contains(&id));
             if uses != 1 || !stays {
-                links.push(Link { action: Action::Store, is_uniform: false, place: self.place(id) });
+                links.push(Link::new(Action::Store, false, self.place(id)));
             }
             Work::Chain(links)
         } else {
@@ -171,7 +175,7 @@ impl Emitter<'_> {
         let mut link = |action, operand: usize| {
             let own = self.nodes[operand].extent;
             let is_uniform = own != node.extent && !own.by_column;
-            Link { action, is_uniform, place: self.place(operand) }
+            Link::new(action, is_uniform, self.place(operand))
         };
         match node.operands[..] {
             [a, b] if held == Some(a) => vec![link(action, b)],
@@ -179,7 +183,7 @@ impl Emitter<'_> {
             [a, b] => vec![link(Action::Load, a), link(action, b)],
             _ => {
                 let load = (held != Some(node.operands[0])).then(|| link(Action::Load, node.operands[0]));
-                load.into_iter().chain([Link { action, is_uniform: false, place: 0 }]).collect()
+                load.into_iter().chain([Link::new(action, false, 0)]).collect()
             }
         }
     }
@@ -197,14 +201,9 @@ impl Emitter<'_> {
     }
 
     fn append(&mut self, node: &Node, instruction: Instruction) {
-        if !node.is_steady && (node.extent.by_column || self.plan.layout.by_column == 0) {
-            self.plan.picos += match instruction.work {
-                Work::Chain(ref links) => 200 * links.len(),
-                Work::Function(_) => 3000,
-                _ => 1500,
-            };
-        } else if !node.is_steady && matches!(node.kind, Kind::Reduce(_)) {
-            self.plan.picos += 400;
+        let is_wide = node.extent.by_column || self.plan.layout.by_column == 0;
+        if !node.is_steady && (is_wide || matches!(node.kind, Kind::Reduce(_))) {
+            self.plan.picos += node.picos;
         }
         let list = if node.is_steady { &mut self.plan.setup } else { &mut self.plan.body };
         match (list.last_mut(), &instruction.work) {

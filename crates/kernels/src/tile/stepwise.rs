@@ -5,7 +5,8 @@ use std::borrow::Cow;
 
 use tensor::{Result, Shape, Tensor, ensure};
 
-use super::{Kernel, Program, Source, Step, broadcast};
+use super::shapes::broadcast;
+use super::{Kernel, Program, Source, Step};
 use crate::Threads;
 
 impl Kernel {
@@ -52,10 +53,7 @@ impl Kernel {
 
     #[cold]
     pub(super) fn run_stepwise(&self, threads: Threads, inputs: &[Source], out: &mut Tensor) -> Result<()> {
-        let tensors: Vec<_> = inputs
-            .iter()
-            .map(|input| if let Source::Tensor(tensor) = input { *tensor } else { &*out })
-            .collect();
+        let tensors: Vec<_> = inputs.iter().map(|input| input.or(out)).collect();
         let shape = self.stepwise_shape(&tensors)?;
         ensure!(shape[..] == *out.shape(), "the result has the shape {shape:?}, not {:?}", out.shape());
 

@@ -45,7 +45,7 @@ fn reference(isa: Isa, program: &Program, inputs: &[Tensor]) -> Option<Tensor> {
                 let mut shape = tensor::Shape::new();
                 operands
                     .iter()
-                    .all(|&operand| super::broadcast(&mut shape, values[operand].shape()))
+                    .all(|&operand| super::shapes::broadcast(&mut shape, values[operand].shape()))
                     .then_some(())?;
                 let full: Vec<_> =
                     operands.iter().map(|&operand| broadcast_to(&values[operand], &shape)).collect();
