@@ -4,6 +4,7 @@
 //! the cause.
 
 mod checkpoint;
+mod convert;
 mod files;
 mod graph;
 pub mod json;
@@ -16,6 +17,7 @@ mod tensor_proto;
 mod text;
 
 pub use checkpoint::Checkpoint;
+pub use convert::convert;
 pub use files::{ReadScope, write_atomically};
 pub use graph::Graph;
 pub use locate::{ModelPath, locate};

@@ -1,0 +1,41 @@
+//! The `ferroflow` command.
+
+mod bench;
+mod inputs;
+mod model;
+mod run;
+mod show;
+mod summary;
+mod terminal;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+
+/// Compiles and runs TensorFlow models without TensorFlow.
+#[derive(Parser)]
+#[command(name = "ferroflow", version)]
+#[command(after_help = "Exit status: 0 done, 1 refused with a message that names the cause, 2 wrong usage.")]
+enum Command {
+    /// Run a model on inputs
+    Run(run::Args),
+    /// Show a model's signatures, size and unsupported ops
+    Show(show::Args),
+    /// Time a model on given or made-up inputs
+    Bench(bench::Args),
+}
+
+fn main() -> ExitCode {
+    let report = match Command::parse() {
+        Command::Run(args) => run::run(&args),
+        Command::Show(args) => show::show(&args),
+        Command::Bench(args) => bench::bench(&args),
+    };
+    match report.and_then(|report| terminal::print(&report)) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            terminal::print_error(&error);
+            ExitCode::FAILURE
+        }
+    }
+}

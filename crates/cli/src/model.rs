@@ -1,0 +1,60 @@
+//! The flags that choose a model, and a function of it.
+
+use std::num::NonZeroUsize;
+use std::path::PathBuf;
+
+use ferroflow::{Function, Model, Options, Result};
+use tensor::ensure;
+
+#[derive(clap::Args)]
+pub struct Source {
+    /// A SavedModel folder, or a GraphDef (.pb, .pbtxt)
+    #[arg(value_name = "MODEL")]
+    pub path: PathBuf,
+    /// The tags of the MetaGraph, where a SavedModel has several ("" is the empty set)
+    #[arg(long, value_name = "A,B")]
+    pub tags: Option<String>,
+}
+
+impl Source {
+    pub fn load(&self, threads: Option<NonZeroUsize>) -> Result<Model> {
+        let split = |tags: &str| {
+            tags.split(',').map(str::trim).filter(|tag| !tag.is_empty()).map(String::from).collect()
+        };
+        let mut options = Options::default();
+        options.tags = self.tags.as_deref().map(split);
+        options.threads = threads;
+        Model::load_with(&self.path, &options)
+    }
+}
+
+#[derive(clap::Args, Clone)]
+pub struct Selection {
+    /// The signature to run [default: serving_default, or the only one]
+    #[arg(long, value_name = "KEY")]
+    pub signature: Option<String>,
+    /// An output to compute, or in a GraphDef any tensor [default: all outputs]
+    #[arg(long = "output", value_name = "NAME")]
+    pub outputs: Vec<String>,
+}
+
+impl Selection {
+    /// `feeds` matter only in a model without signatures, where they say where to cut the graph.
+    pub fn function(&self, model: &Model, feeds: &[String]) -> Result<Function> {
+        let signature = match &self.signature {
+            Some(name) => model.signature(name)?,
+            None if has_signatures(model) => model.default_signature()?,
+            None if self.outputs.is_empty() => {
+                let sinks = model.sinks();
+                ensure!(!sinks.is_empty(), "the graph has no evident output: name a tensor with --output");
+                return model.function(feeds, &sinks);
+            }
+            None => return model.function(feeds, &self.outputs),
+        };
+        if self.outputs.is_empty() { Ok(signature) } else { signature.select(&self.outputs) }
+    }
+}
+
+pub fn has_signatures(model: &Model) -> bool {
+    model.signature_names().len() > 0
+}
