@@ -4,6 +4,9 @@
 //! verified at the start and after each pass. With `FERROFLOW_BLESS=1`, the `.expected` files are rewritten.
 
 mod large;
+mod random;
+mod recorded;
+mod variants;
 
 use std::fs;
 use std::path::Path;
@@ -14,7 +17,7 @@ use ir::Module;
 use kernels::{Isa, Threads};
 use libtest_mimic::{Arguments, Failed, Trial};
 use ops::Target;
-use tensor::{Result, error};
+use tensor::{Result, Tensor, error};
 
 fn main() -> ExitCode {
     let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/passes");
@@ -25,12 +28,17 @@ fn main() -> ExitCode {
         .collect();
     trials.sort_by(|a, b| a.name().cmp(b.name()));
     trials.extend(large::trials());
+    trials.extend(recorded::trials());
+    trials.push(random::trial());
     libtest_mimic::run(&Arguments::from_args(), trials).exit_code()
 }
 
 /// A pass may refuse a module, but must never leave an invalid one.
 fn compile(text: &str, file: &str, names: &str) -> Result<Module> {
-    let read_variable = |_: &str, name: &str| Err(error!(NotFound, "there is no variable {name:?}"));
+    let read_variable = |_: &str, name: &str| match name {
+        "weights" => Tensor::new(&[2], &[1.5_f32, -2.0]),
+        _ => Err(error!(NotFound, "there is no variable {name:?}")),
+    };
     let target = Target { isa: Isa::PORTABLE, threads: Threads::ONE };
     let mut module = ir::parse(text, file)?;
     ir::verify(&module)?;

@@ -1,0 +1,77 @@
+//! Runs the cases that `tests/ops/record.py` had TensorFlow answer.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::path::Path;
+
+use base64::Engine;
+use ferroflow_compiler::import::{self, Cut, Feed};
+use formats::Graph;
+use libtest_mimic::{Failed, Trial};
+use serde::Deserialize;
+use tensor::{PartialShape, Tensor};
+
+use crate::variants::{self, Variant};
+
+#[derive(Deserialize)]
+struct Case {
+    name: String,
+    graph: String,
+    inputs: String,
+    fetches: Vec<String>,
+    outputs: Option<String>,
+    /// The status code with which TensorFlow refused the case.
+    code: Option<i32>,
+}
+
+pub fn trials() -> Vec<Trial> {
+    let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../tests/ops/recorded");
+    let mut trials = Vec::new();
+    for path in fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path()) {
+        for line in fs::read_to_string(&path).unwrap().lines() {
+            let case: Case = serde_json::from_str(line).unwrap();
+            let name = format!("recorded::{}::{}", path.file_stem().unwrap().display(), case.name);
+            trials.push(Trial::test(name, move || check(&case)));
+        }
+    }
+    trials
+}
+
+fn decode(text: &str) -> Vec<u8> {
+    base64::prelude::BASE64_STANDARD.decode(text).unwrap()
+}
+
+fn tensors(text: &str) -> BTreeMap<String, Tensor> {
+    formats::predict::decode_request(decode(text)).unwrap().inputs
+}
+
+fn check(case: &Case) -> Result<(), Failed> {
+    let mut inputs = Vec::from_iter(tensors(&case.inputs));
+    // `x2` comes before `x10`.
+    inputs.sort_by_key(|(name, _)| name.len());
+    let feed = |(name, x): &(String, Tensor)| Feed {
+        tensor: name.clone(),
+        dtype: x.dtype(),
+        shape: PartialShape::UNRANKED,
+    };
+    let cut =
+        Cut { feeds: inputs.iter().map(feed).collect(), fetches: case.fetches.clone(), targets: Vec::new() };
+    let module = import::graph(&Graph::decode(decode(&case.graph).into())?, &cut)?;
+    let inputs: Vec<_> = inputs.into_iter().map(|(_, tensor)| tensor).collect();
+    let expected = case.outputs.as_deref().map(tensors);
+
+    for variant in Variant::all() {
+        let verdict = match (variant.run(module.clone(), &inputs), &expected) {
+            (Ok(got), Some(expected)) => case
+                .fetches
+                .iter()
+                .zip(&got)
+                .try_for_each(|(name, got)| variants::compare(got, &expected[name])),
+            (Err(error), _) if Some(error.code() as i32) == case.code => Ok(()),
+            (Err(error), _) => Err(format!("{error}; TensorFlow's status is {:?}", case.code)),
+            (Ok(got), None) => Err(format!("got {got:?}, but TensorFlow refuses the case")),
+        };
+        verdict.map_err(|fault| format!("{variant:?}: {fault}"))?;
+    }
+    Ok(())
+}
