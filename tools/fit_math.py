@@ -27,7 +27,8 @@ def fit(t: Array, y: Array, scale: Array, degrees: tuple[int, int], first: float
     fixed = [] if first is None else [first]
     above, below = polyvander(t, degrees[0])[:, len(fixed) :], polyvander(t, degrees[1])[:, 1:]
     system = np.hstack([above, -y[:, None] * below])
-    emphasis, denominator = np.ones_like(t), np.ones_like(t)
+    emphasis: np.ndarray = np.ones_like(t)
+    denominator: np.ndarray = np.ones_like(t)
     for _ in range(200):
         weight = np.sqrt(emphasis) / np.abs(scale * denominator)
         weighted = system * weight[:, None]

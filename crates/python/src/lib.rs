@@ -1,0 +1,69 @@
+//! `ferroflow._native`. What is not on the path of a call is in Python, in `python/ferroflow`.
+
+mod arrays;
+mod function;
+mod pace;
+
+use std::num::NonZeroUsize;
+use std::path::PathBuf;
+
+use ferroflow::{Error, Options};
+use pyo3::prelude::*;
+
+use crate::function::Function;
+
+/// The subclass of `ferroflow.Error` for the error's code.
+#[cold]
+fn raise(error: Error) -> PyErr {
+    Python::attach(|py| {
+        let arguments = (format!("{:?}", error.code()), error.message());
+        let made =
+            py.import("ferroflow._errors").and_then(|errors| errors.call_method1("from_code", arguments));
+        made.map_or_else(|failure| failure, PyErr::from_value)
+    })
+}
+
+#[pyclass(frozen, module = "ferroflow._native")]
+struct Model(ferroflow::Model);
+
+#[pymethods]
+impl Model {
+    #[new]
+    fn new(
+        py: Python,
+        path: PathBuf,
+        tags: Option<Vec<String>>,
+        threads: Option<NonZeroUsize>,
+    ) -> PyResult<Self> {
+        let mut options = Options::default();
+        (options.tags, options.threads) = (tags, threads);
+        py.detach(|| ferroflow::Model::load_with(path, &options)).map(Self).map_err(raise)
+    }
+
+    fn tags(&self) -> &[String] {
+        self.0.tags()
+    }
+
+    fn signature_names(&self) -> Vec<&str> {
+        self.0.signature_names().collect()
+    }
+
+    fn signature(&self, py: Python, name: &str) -> PyResult<Function> {
+        let function = self.0.signature(name).map_err(raise)?;
+        // A signature's inputs have no order of their own, so a mix-up would go unnoticed.
+        let positional = function.inputs().len() == 1;
+        Ok(Function::new(py, function, positional))
+    }
+
+    fn function(&self, py: Python, feeds: Vec<String>, fetches: Vec<String>) -> PyResult<Function> {
+        Ok(Function::new(py, self.0.function(&feeds, &fetches).map_err(raise)?, true))
+    }
+}
+
+#[pymodule(name = "_native", gil_used = true)]
+fn native(module: &Bound<PyModule>) -> PyResult<()> {
+    module.add("__version__", env!("CARGO_PKG_VERSION"))?;
+    module.add_class::<Model>()?;
+    module.add_class::<Function>()?;
+    module.add_class::<function::TensorSpec>()
+}

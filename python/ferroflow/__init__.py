@@ -1,0 +1,36 @@
+"""Compiles and runs TensorFlow models without TensorFlow.
+
+model = ferroflow.load("path/to/saved_model")
+outputs = model.signatures["serving_default"](features=array)
+"""
+
+from ferroflow._errors import (
+    DataLossError,
+    Error,
+    FailedPreconditionError,
+    InvalidArgumentError,
+    MissingFileError,
+    NotFoundError,
+    PermissionDeniedError,
+    ResourceExhaustedError,
+    UnimplementedError,
+)
+from ferroflow._model import Model, load
+from ferroflow._native import Function, TensorSpec, __version__
+
+__all__ = [
+    "DataLossError",
+    "Error",
+    "FailedPreconditionError",
+    "Function",
+    "InvalidArgumentError",
+    "MissingFileError",
+    "Model",
+    "NotFoundError",
+    "PermissionDeniedError",
+    "ResourceExhaustedError",
+    "TensorSpec",
+    "UnimplementedError",
+    "__version__",
+    "load",
+]

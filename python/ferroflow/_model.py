@@ -1,0 +1,69 @@
+import os
+from collections.abc import Iterable, Iterator, Mapping
+
+from ferroflow import _native
+from ferroflow._errors import InvalidArgumentError, MissingFileError, NotFoundError
+from ferroflow._native import Function
+
+
+class Signatures(Mapping[str, Function]):
+    """A read-only mapping whose KeyError lists the valid names."""
+
+    def __init__(self, model: _native.Model) -> None:
+        self._model = model
+        self._functions = {name: model.signature(name) for name in model.signature_names()}
+
+    def __getitem__(self, name: str) -> Function:
+        return self._functions.get(name) or self._model.signature(str(name))
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._functions)
+
+    def __len__(self) -> int:
+        return len(self._functions)
+
+    def __repr__(self) -> str:
+        return repr(self._functions)
+
+
+class Model:
+    """A SavedModel or a GraphDef, as `load` returns it. Many threads may call it at once."""
+
+    def __init__(self, path: str, model: _native.Model) -> None:
+        self._path, self._model = path, model
+        self.tags: tuple[str, ...] = tuple(model.tags())
+        self.signatures: Mapping[str, Function] = Signatures(model)
+        """The functions that the model was saved with. A GraphDef has none."""
+
+    def function(self, feeds: str | Iterable[str], fetches: str | Iterable[str]) -> Function:
+        """The function from any tensors of the graph to any others. They are named like `x:0`.
+
+        It is compiled on its first call, so keep it for later ones.
+        """
+        return self._model.function(_names(feeds), _names(fetches))
+
+    def __repr__(self) -> str:
+        return f"<ferroflow.Model {self._path!r} with signatures {list(self.signatures)}>"
+
+
+def _names(names: str | Iterable[str]) -> list[str]:
+    return [names] if isinstance(names, str) else list(names)
+
+
+def load(
+    path: str | os.PathLike[str], tags: str | Iterable[str] | None = None, threads: int | None = None
+) -> Model:
+    """Opens a SavedModel's folder, a folder of its numbered versions, or a GraphDef (`.pb`, `.pbtxt`).
+
+    `tags` choose a MetaGraph. By default it is the only one, or the one tagged `serve`.
+    `threads` is the most that one call uses. By default it is one for each core.
+    """
+    path = os.fsdecode(path)
+    if threads is not None and threads < 1:
+        raise InvalidArgumentError(f"threads must be at least 1, or None for all cores; got {threads}")
+    try:
+        return Model(path, _native.Model(path, None if tags is None else _names(tags), threads))
+    except NotFoundError as error:
+        if os.path.exists(path):
+            raise
+        raise MissingFileError(str(error)) from None
