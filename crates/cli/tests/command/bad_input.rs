@@ -1,0 +1,99 @@
+use ferroflow::Tensor;
+
+use crate::*;
+
+#[test]
+fn a_bad_model_is_refused_with_the_cause() {
+    let scratch = Scratch::new();
+    let halve = |bytes: &mut Vec<u8>| bytes.truncate(bytes.len() / 2);
+    let flip = |bytes: &mut Vec<u8>| bytes.iter_mut().for_each(|byte| *byte ^= 1);
+    let cases: [(String, &[&str]); _] = [
+        (scratch.path("absent"), &["NotFound", "absent"]),
+        ("crates/cli/src".into(), &["no SavedModel", "saved_model.pb"]),
+        (scratch.colours("a", "saved_model", halve), &["DataLoss", "saved_model.pb", "truncated"]),
+        (scratch.colours("b", "saved_model", Vec::clear), &["DataLoss", "saved_model.pb"]),
+        (scratch.colours("c", "index", halve), &["DataLoss", "variables.index"]),
+        (scratch.colours("d", "data", Vec::clear), &["DataLoss", "truncated"]),
+        (scratch.colours("e", "data", flip), &["DataLoss", "checksum"]),
+        (scratch.file("model.keras", "PK\x03\x04"), &["Keras", "export"]),
+        (scratch.file("model.h5", b"\x89HDF"), &["Keras", "export"]),
+        (scratch.file("graph.pb", "not a graph"), &["graph.pb", "GraphDef"]),
+        (format!("{COLOURS} --tags train,gpu"), &["train", "serve"]),
+        (format!("{COLOURS} --tags ''"), &["tags", "serve"]),
+        (format!("{COLOURS} --signature predict"), &["predict", "serving_default"]),
+        (TOOLBOX.into(), &["lookup", "odd_names", "wide"]),
+        (UNSUPPORTED.into(), &["Unimplemented", "Frobnicate", "Transmogrify"]),
+    ];
+    for (model, causes) in cases {
+        assert_refused(&format!("run {model} --input [[1,2,3]]"), causes);
+    }
+}
+
+#[test]
+fn a_bad_input_is_refused_with_what_would_be_valid() {
+    let scratch = Scratch::new();
+    let cases: [(String, &[&str]); _] = [
+        (String::new(), &["missing", "rgb: float32 [?, 3]"]),
+        ("--input rbg=[[1,2,3]]".into(), &["rbg", "rgb"]),
+        ("--input [[1,2,3]] --input rgb=[[1,2,3]]".into(), &["twice"]),
+        ("--input [[1,2,3]] --output color".into(), &["color", "colour", "confidence"]),
+        ("--input [[1,2,3]".into(), &["rgb", "JSON"]),
+        ("--input [[1,2,3],[4]]".into(), &["at [1]", "array of 3"]),
+        (r#"--input '[["red"]]'"#.into(), &["float32", "red"]),
+        ("--input [[1,2]]".into(), &["[1, 2]", "[?, 3]"]),
+        ("--input Cargo.toml".into(), &["@Cargo.toml"]),
+        ("--input @absent.npy".into(), &["NotFound", "absent.npy"]),
+        (
+            format!("--input @{}", scratch.file("cut.npy", b"\x93NUMPY\x01\x00\x76")),
+            &["cut.npy", "truncated"],
+        ),
+        (format!("--input @{}", scratch.file("rgb.csv", "1,2,3")), &["rgb.csv", ".npy or JSON"]),
+        (
+            format!("--input @{}", scratch.npy("s.npy", Tensor::from_strings(&[], ["1"]))),
+            &["float32, got string"],
+        ),
+        (format!("--input @{}", scratch.npy("huge.npy", Tensor::new(&[1], &[1e39]))), &["1e39", "range"]),
+        (format!("--request {}", scratch.file("request.pb", "{}")), &["request.pb", "PredictRequest"]),
+    ];
+    for (flags, causes) in cases {
+        assert_refused(&format!("run {COLOURS} {flags}"), causes);
+    }
+    assert_refused(&format!("run {DOUBLE} --input 1 --output w:0"), &["w"]);
+    assert_refused(&format!("run {TOOLBOX} --signature lookup --input 1"), &["NAME=VALUE", "ids", "scale"]);
+}
+
+#[test]
+fn indices_must_be_integers_in_range() {
+    let scratch = Scratch::new();
+    let lookup = |ids: &str| {
+        format!("run {TOOLBOX} --signature lookup --output rows --input scale=0.5 --input ids={ids}")
+    };
+    let file = |tensor| format!("@{}", scratch.npy("ids.npy", tensor));
+    assert_close(&json(&lookup(&file(Tensor::new(&[3], &[7_i64, 0, 99])))), &recorded("lookup").1);
+    assert_refused(&lookup("[3,123]"), &["123", "100"]);
+    assert_refused(&lookup("[-1]"), &["-1", "100"]);
+    assert_refused(&lookup("[1.5]"), &["int32", "1.5"]);
+    assert_refused(&lookup(&file(Tensor::new(&[1], &[1_i64 << 32]))), &["4294967296", "int32"]);
+    assert_refused(&lookup(&file(Tensor::new(&[1], &[1.0_f32]))), &["expected int32, got float32"]);
+}
+
+#[test]
+fn a_refused_run_leaves_files_as_they_were() {
+    let scratch = Scratch::new();
+    let (response, folder) = (scratch.file("response.pb", "old"), scratch.path("outputs"));
+    let model = scratch.placeholder("DT_STRING");
+    let line = format!(r#"run {model} --input '"a\u0000"' --response {response} --outdir {folder}"#);
+    assert_refused(&line, &["x:0", "zero byte"]);
+    assert_eq!(fs::read(response).unwrap(), b"old");
+    assert!(!Path::new(&folder).exists());
+}
+
+#[test]
+fn wrong_usage_has_status_2() {
+    let flags = ["--threads 0", "--timeout=-1", "--timeout nan", "--input 1 --request r.pb", "--fast"];
+    for line in
+        flags.map(|flags| format!("run {COLOURS} {flags}")).into_iter().chain(["run".into(), "".into()])
+    {
+        assert_eq!(command(&line).output().unwrap().status.code(), Some(2), "{line}");
+    }
+}
