@@ -9,12 +9,12 @@
 mod blocks;
 mod chain;
 mod execute;
+mod fallback;
 pub(crate) mod loops;
 mod lower;
 mod plan;
 mod program;
 mod shapes;
-mod stepwise;
 #[cfg(test)]
 mod tests;
 
@@ -34,6 +34,9 @@ pub use program::{MAX_INPUTS, MAX_STEPS, Operation, Program, Step};
 
 /// Layouts beyond this many are planned anew for each call.
 const KEPT_PLANS: usize = 24;
+
+/// With fewer elements than this, a plane takes longer to set up than its inputs take to write out.
+const TINY_PLANE: usize = 32;
 
 #[derive(Clone, Copy)]
 pub enum Source<'a> {
@@ -140,6 +143,9 @@ impl Kernel {
             Grid::new(&[], 1, len, false)
         } else if self.find_axes(inputs, out.shape(), &mut axes) {
             let (columns, rows) = (axes[0], axes[1]);
+            if !self.reduces && rows.size * columns.size < TINY_PLANE && len > 256 * TINY_PLANE {
+                return self.run_expanded(threads, inputs, out);
+            }
             let grid = Grid::new(&axes[2..], rows.size, columns.size, self.reduces);
             (layout.by_row, layout.by_column) = (rows.varying, columns.varying);
             layout.is_flat = grid.has_short_rows(self.lanes);

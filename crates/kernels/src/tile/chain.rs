@@ -84,7 +84,6 @@ impl Link {
 ///
 /// # Safety
 /// Each link's place must exist, and hold `rows` rows of `len` values, or of one if it is uniform.
-#[inline(always)]
 pub unsafe fn run(isa: Isa, links: &[Link], places: &[Place], rows: usize, len: usize) {
     // SAFETY: As the caller promises.
     vectorized!(isa, simd => unsafe { run_rows(simd, links, places, rows, len) })

@@ -8,6 +8,7 @@ use super::{Kernel, MAX_INPUTS, Source};
 
 impl Kernel {
     /// Fails if shapes do not broadcast, and names them.
+    #[inline]
     pub fn output_shape(&self, inputs: &[&Tensor]) -> Result<Shape> {
         self.check_input_count(inputs.len())?;
         // Mostly one input has the shape that all broadcast to.
@@ -19,15 +20,13 @@ impl Kernel {
                 _ => return self.broadcast_shape(inputs),
             }
         }
-        let mut shape = match widest.len() {
-            // This needs no call to `memcpy`.
-            rank @ ..=5 => {
-                Shape::from_buf_and_len(std::array::from_fn(|axis| *widest.get(axis).unwrap_or(&0)), rank)
-            }
-            _ => Shape::from_slice(widest),
-        };
-        self.reduce_shape(inputs, &mut shape);
-        Ok(shape)
+        if widest.len() > 5 {
+            return self.broadcast_shape(inputs);
+        }
+        // Made in registers, since copying what was just stored piecemeal would stall.
+        let reduced_axis = if self.ends_reduced(inputs) { widest.len().wrapping_sub(1) } else { usize::MAX };
+        let size = |axis: usize| if axis == reduced_axis { 1 } else { *widest.get(axis).unwrap_or(&0) };
+        Ok(Shape::from_buf_and_len([size(0), size(1), size(2), size(3), size(4)], widest.len()))
     }
 
     #[inline(never)]
@@ -38,22 +37,21 @@ impl Kernel {
                 return self.stepwise_shape(inputs);
             }
         }
-        self.reduce_shape(inputs, &mut shape);
-        Ok(shape)
-    }
-
-    /// Turns the shape that all inputs broadcast to into the output's.
-    #[inline]
-    fn reduce_shape(&self, inputs: &[&Tensor], shape: &mut Shape) {
-        let is_wide = |(index, input): (usize, &&Tensor)| {
-            self.unreduced >> index & 1 == 1 && input.shape().last().is_some_and(|&size| size != 1)
-        };
-        if self.reduces
-            && !inputs.iter().enumerate().any(is_wide)
+        if self.ends_reduced(inputs)
             && let Some(last) = shape.last_mut()
         {
             *last = 1;
         }
+        Ok(shape)
+    }
+
+    /// Whether the output's last axis is 1, however long the inputs' rows are.
+    #[inline]
+    fn ends_reduced(&self, inputs: &[&Tensor]) -> bool {
+        let is_wide = |(index, input): (usize, &&Tensor)| {
+            self.unreduced >> index & 1 == 1 && input.shape().last().is_some_and(|&size| size != 1)
+        };
+        self.reduces && !inputs.iter().enumerate().any(is_wide)
     }
 
     /// Finds at least two axes, innermost first, merging neighbours along which the same tensors vary.

@@ -142,6 +142,16 @@ fn random_programs_match_their_steps() {
 }
 
 #[test]
+fn many_tiny_planes_match_their_steps() {
+    let steps = vec![Step::Apply(Sub, vec![0, 1]), Step::Apply(Select, vec![2, 4, 0])];
+    let (program, mut rng) = (Program { inputs: vec![F32, F32, Bool, I64], steps }, Rng::with_seed(0));
+    let shapes: [&[usize]; 4] = [&[3000, 2, 3], &[3000, 1, 3], &[2, 1], &[7]];
+    let inputs = [0, 1, 2, 3].map(|index| random_tensor(&mut rng, program.inputs[index], shapes[index]));
+    let actual = evaluate(&Kernel::new(&program, Isa::PORTABLE).unwrap(), &inputs.each_ref()).unwrap();
+    assert_eq!(Some(actual), reference(Isa::PORTABLE, &program, &inputs));
+}
+
+#[test]
 fn blocks_match_whole_tensors() {
     let (isas, mut tested) = (Isa::available(), 0);
     for seed in 0..600 {

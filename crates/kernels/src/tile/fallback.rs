@@ -1,5 +1,4 @@
-//! Evaluation with a whole tensor for each step, for calls whose rows have several lengths, as in
-//! `sums[batch, 64] / row_sum(mask[batch, 20])`.
+//! Evaluation through whole temporary tensors, for the few calls that do not suit a grid.
 
 use std::borrow::Cow;
 
@@ -8,6 +7,7 @@ use tensor::{Result, Shape, Tensor, ensure};
 use super::shapes::broadcast;
 use super::{Kernel, Program, Source, Step};
 use crate::Threads;
+use crate::movement::{self, View};
 
 impl Kernel {
     /// Which values the output depends on.
@@ -51,6 +51,41 @@ impl Kernel {
         Ok(shapes.pop().unwrap_or_default())
     }
 
+    /// Writes out the broadcast inputs first, for calls such as `[4096, 2, 2] + [4096, 1, 2]`.
+    #[cold]
+    pub(super) fn run_expanded(&self, threads: Threads, inputs: &[Source], out: &mut Tensor) -> Result<()> {
+        let to = broadcast_strides(out.shape(), out.rank());
+        let mut expanded = Vec::new();
+        for (index, input) in inputs.iter().enumerate() {
+            let input = input.or(out);
+            expanded.push(match input.len() {
+                len if len == 1 || len == out.len() => None,
+                _ if self.used >> index & 1 == 0 => Some(Tensor::zeros(input.dtype(), &[])?),
+                _ => {
+                    let mut full = Tensor::zeros(input.dtype(), out.shape())?;
+                    let from = broadcast_strides(input.shape(), out.rank());
+                    let [from, to] = [&from, &to].map(|strides| View { offset: 0, strides });
+                    let size = input.dtype().size();
+                    movement::copy(
+                        self.isa,
+                        threads,
+                        size,
+                        out.shape(),
+                        input.bytes(),
+                        from,
+                        full.bytes_mut(),
+                        to,
+                    );
+                    Some(full)
+                }
+            });
+        }
+        let sources =
+            inputs.iter().zip(&expanded).map(|(&input, full)| full.as_ref().map_or(input, Source::Tensor));
+        self.run(threads, &sources.collect::<Vec<_>>(), out)
+    }
+
+    /// Takes one step at a time, for rows of several lengths, as in `sums[8, 64] / row_sum(mask[8, 20])`.
     #[cold]
     pub(super) fn run_stepwise(&self, threads: Threads, inputs: &[Source], out: &mut Tensor) -> Result<()> {
         let tensors: Vec<_> = inputs.iter().map(|input| input.or(out)).collect();
@@ -91,4 +126,14 @@ impl Kernel {
         };
         Self::new(&Program { inputs, steps: vec![step] }, self.isa)
     }
+}
+
+/// The strides with which a dense shape is read when it is broadcast to the given rank.
+fn broadcast_strides(shape: &[usize], rank: usize) -> Vec<isize> {
+    let (mut strides, mut stride) = (vec![0; rank], 1);
+    for (slot, &size) in strides.iter_mut().rev().zip(shape.iter().rev()) {
+        *slot = if size == 1 { 0 } else { stride };
+        stride *= size as isize;
+    }
+    strides
 }
