@@ -231,14 +231,14 @@ impl<S: Vectors> Lanes<S, 1> {
         Self::load(simd, &flags).greater(0.0)
     }
 
-    /// Gives each lane `i` the value of lane `i ^ distance`, for a constant power of two.
+    /// Gives each lane `i` the value of lane `i ^ DISTANCE`, which compiles to one shuffle.
     #[inline(always)]
-    pub fn exchange(self, distance: usize) -> Self {
+    pub fn exchange<const DISTANCE: usize>(self) -> Self {
         let mut result = self;
         let from: &[f32] = bytemuck::cast_slice(&self.vectors);
         let to: &mut [f32] = bytemuck::cast_slice_mut(&mut result.vectors);
         for lane in 0..S::LANES {
-            to[lane] = from[lane ^ distance];
+            to[lane] = from[lane ^ DISTANCE];
         }
         result
     }

@@ -13,7 +13,7 @@ pub(crate) use runs::{copy_rows, fill};
 pub use strided::{View, copy};
 
 /// About what one core copies between its caches.
-const BYTES_PER_NANO: usize = 16;
+const BYTES_PER_NANO: usize = 32;
 
 /// Makes each of the `rows` rows of `out` from that row of each part in turn.
 ///

@@ -91,15 +91,14 @@ fn rows<M: Monoid, S: Vectors>(simd: S, mut values: &[f32], len: usize, out: &mu
     for results in fours {
         let mut pairs = [Lanes::splat(simd, 0.0); 2];
         for pair in &mut pairs {
-            *pair = merge::<M, S>(
+            *pair = merge::<M, S, 1>(
                 simd,
                 row::<M, S>(simd, values, len),
                 row::<M, S>(simd, &values[len..], len),
-                1,
             );
             values = &values[2 * len..];
         }
-        across::<M, S>(merge::<M, S>(simd, pairs[0], pairs[1], 2), 4).store(results);
+        across::<M, S>(merge::<M, S, 2>(simd, pairs[0], pairs[1]), 4).store(results);
     }
     for result in rest {
         across::<M, S>(row::<M, S>(simd, values, len), 1).store(std::slice::from_mut(result));
@@ -132,21 +131,29 @@ fn row<M: Monoid, S: Vectors>(simd: S, values: &[f32], len: usize) -> Lanes<S, 1
     total
 }
 
-/// Combines lanes that are `distance` apart: those of `a` into the lower of each two, those of `b` into the upper.
+/// Combines lanes that are `DISTANCE` apart: those of `a` into the lower of each two, those of `b` into the upper.
 #[inline(always)]
-fn merge<M: Monoid, S: Vectors>(simd: S, a: Lanes<S, 1>, b: Lanes<S, 1>, distance: usize) -> Lanes<S, 1> {
-    let upper = Lanes::lanes_with_bit(simd, distance);
-    M::combine(a.replace(upper, b), b.replace(upper, a).exchange(distance))
+fn merge<M: Monoid, S: Vectors, const DISTANCE: usize>(
+    simd: S,
+    a: Lanes<S, 1>,
+    b: Lanes<S, 1>,
+) -> Lanes<S, 1> {
+    let upper = Lanes::lanes_with_bit(simd, DISTANCE);
+    M::combine(a.replace(upper, b), b.replace(upper, a).exchange::<DISTANCE>())
 }
 
 /// Combines all lanes that are a multiple of `nearest` apart.
 #[inline(always)]
 fn across<M: Monoid, S: Vectors>(mut total: Lanes<S, 1>, nearest: usize) -> Lanes<S, 1> {
-    for distance in [1, 2, 4, 8] {
-        if (nearest..S::LANES).contains(&distance) {
-            total = M::combine(total, total.exchange(distance));
-        }
+    // With 16 lanes the compiler would not unroll a loop, and would then shuffle through memory.
+    macro_rules! steps {
+        ($($distance:literal),*) => {$(
+            if (nearest..S::LANES).contains(&$distance) {
+                total = M::combine(total, total.exchange::<$distance>());
+            }
+        )*};
     }
+    steps!(1, 2, 4, 8);
     total
 }
 
