@@ -63,6 +63,29 @@ struct Memory<'a> {
     out: &'a mut [f32],
 }
 
+/// Nothing but independent FMAs, on the best instruction set.
+struct Peak;
+
+impl Peak {
+    const FMAS: usize = 12 * 4096;
+}
+
+impl pulp::WithSimd for Peak {
+    type Output = ();
+
+    #[inline(always)]
+    fn with_simd<S: pulp::Simd>(self, simd: S) {
+        let half = black_box(simd.splat_f32s(0.5));
+        let mut sums = black_box([half; 12]);
+        for _ in 0..Self::FMAS / sums.len() {
+            for sum in &mut sums {
+                *sum = simd.mul_add_e_f32s(half, half, *sum);
+            }
+        }
+        black_box(&{ sums });
+    }
+}
+
 fn same_window(batch: usize, side: usize, kernel: usize, stride: usize) -> Window {
     let plane = |depth, side| [depth, side, side];
     let (input, output) = (plane(1, side), plane(1, side.div_ceil(stride)));
@@ -198,14 +221,9 @@ fn main() {
     let mut bench = Bench { isa, words, source, weights, out };
     println!("{:40}{:>28}{:>28}", isa, "one thread", "all threads");
 
-    // Operands in L1, so that only the FMA units limit the tile.
-    bench.time("peak", 64 * 24 * 64 * 64 * 8, |threads, memory, _| {
-        threads.for_each_chunk(&mut memory.out[..64 * 24 * 64], 24 * 64, usize::MAX, |_, out| {
-            for _ in 0..8 * out.len() / (24 * 64) {
-                let (a, b) = (Matrix::row_major(memory.source, 24, 64), &memory.weights[..64 * 64]);
-                gemm::multiply_packed(isa, Threads::ONE, a, b, 64, &Epilogue::default(), &mut out[..24 * 64]);
-            }
-        });
+    let arch = pulp::Arch::new();
+    bench.time("peak", 64 * Peak::FMAS * Isa::available()[0].lanes(), |threads, _, _| {
+        threads.for_each(64, |_| arch.dispatch(Peak))
     });
     for (model, batches, layers) in
         [("resnet", &[1, 4][..], RESNET), ("mobilenet", &[1, 16], MOBILENET), ("other", &[1], OTHERS)]
@@ -219,7 +237,7 @@ fn main() {
     ] {
         all_rows.iter().for_each(|&rows| bench.dense(model, rows, layers, model == "bert"));
     }
-    [1, 4, 8].iter().for_each(|&rows| bench.dense("few", rows, &[[1024, 4096]], true));
+    [1, 4, 8, 16].iter().for_each(|&rows| bench.dense("few", rows, &[[1024, 4096]], true));
     for (size, shape, transposed) in [
         (1, [27, 32, 27], "b"),
         (512, [27, 32, 27], "b"),

@@ -10,10 +10,13 @@ pub(crate) use patches::Patches;
 use crate::gemm::grid::Grid;
 use crate::gemm::output::Output;
 use crate::gemm::pack::Layout;
-use crate::gemm::product::{Left, Product, Right};
+use crate::gemm::product::{Left, MAX_DEPTH, Product, Right};
 use crate::gemm::{Epilogue, Matrix};
 use crate::window::{Window, volume};
 use crate::{Isa, Threads};
+
+/// What the kernels read in place of pixels outside the input.
+static PADDING: [f32; MAX_DEPTH] = [0.0; MAX_DEPTH];
 
 /// The shape of weights in TensorFlow's layout, `[depth, height, width, input, output]`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -10,6 +10,7 @@ pub(crate) mod output;
 pub(crate) mod pack;
 mod plain;
 pub(crate) mod product;
+
 #[cfg(test)]
 pub(crate) mod tests;
 pub(crate) mod tile;
@@ -23,7 +24,8 @@ use crate::{Block, Isa, Threads};
 use grid::Grid;
 use output::Output;
 use pack::Layout;
-use product::{Left, Product, Right};
+use product::{Left, MAX_DEPTH, Product, Right, multiply_one_strip};
+use tile::HEIGHT;
 
 /// A strided view of a matrix.
 #[derive(Clone, Copy, Debug)]
@@ -107,6 +109,11 @@ pub fn multiply_packed(
     assert_eq!(packed.len(), layout.len());
     let output = Output::new(out, a.rows, columns, epilogue);
     let grid = Grid::new(isa, threads, 1, a.rows, layout, epilogue);
+    if grid.is_one_task() && (1..=HEIGHT).contains(&a.rows) && a.column_stride == 1 && a.columns <= MAX_DEPTH
+    {
+        // SAFETY: The lengths were checked.
+        return unsafe { multiply_one_strip(isa, a, packed, layout, output) };
+    }
     let (left, right) = (Left::Matrix(a), Right::Packed(packed));
     let product = Product { isa, layout, left, right, output, first_column: 0 };
     // SAFETY: The lengths were checked, and the grid gives each output to one task.

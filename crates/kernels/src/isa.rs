@@ -127,17 +127,6 @@ impl Isa {
     pub fn lanes(self) -> usize {
         with_vectors!(self, simd => simd.lanes())
     }
-
-    /// AVX2, if this set includes it, for shuffles that have no portable form.
-    #[cfg(target_arch = "x86_64")]
-    #[inline]
-    pub(crate) fn avx2(self) -> Option<pulp::x86::V3> {
-        match self.0 {
-            Set::Avx512(simd) => Some(*simd),
-            Set::Avx2(simd) => Some(simd),
-            _ => None,
-        }
-    }
 }
 
 impl PartialEq for Isa {
@@ -208,16 +197,34 @@ pub(crate) trait Vectors: Simd {
     /// Stores as many lanes as fit in `out`.
     #[inline(always)]
     fn store_first(self, out: &mut [f32], vector: Self::f32s) {
-        let lanes: &[f32] = bytemuck::cast_slice(array::from_ref(&vector));
+        let (mut from, mut to) = (std::ptr::from_ref(&vector).cast::<f32>(), out.as_mut_ptr());
         // Pieces of constant size, because a copy of variable size would call `memcpy`.
-        let (count, mut done) = (out.len().min(Self::LANES), 0);
+        let count = out.len().min(Self::LANES);
         for piece in [16, 8, 4, 2, 1] {
             if piece <= Self::LANES && count & piece != 0 {
-                out[done..][..piece].copy_from_slice(&lanes[done..][..piece]);
-                done += piece;
+                // SAFETY: The pieces add up to `count` values, which both sides have.
+                unsafe {
+                    to.copy_from_nonoverlapping(from, piece);
+                    (from, to) = (from.add(piece), to.add(piece));
+                }
             }
         }
     }
+}
+
+/// Returns `offset`, but the optimizer cannot tell.
+///
+/// It otherwise gives each address in an unrolled loop a register of its own, and runs out of them.
+#[inline(always)]
+pub(crate) fn opaque(offset: usize) -> usize {
+    #[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
+    // SAFETY: There is no instruction.
+    let offset = unsafe {
+        let mut offset = offset;
+        std::arch::asm!("/* {} */", inout(reg) offset, options(pure, nomem, nostack, preserves_flags));
+        offset
+    };
+    offset
 }
 
 /// The methods that all of the hardware's sets share.

@@ -11,6 +11,7 @@ use crate::Threads;
 pub use gather::{BadIndex, Gather, gather};
 pub(crate) use runs::{copy_rows, fill};
 pub use strided::{View, copy};
+pub(crate) use {strided::Axis, transpose::transpose};
 
 /// About what one core copies between its caches.
 const BYTES_PER_NANO: usize = 32;

@@ -1,19 +1,23 @@
 //! Depthwise convolution, with vectors along the channels and a few pixels of a row in registers.
 
 use std::cell::Cell;
+use std::hint::select_unpredictable;
 use std::ops::Range;
 
 use smallvec::SmallVec;
 
-use super::Filter;
-use crate::gemm::output::{FINISH_LEN, Output, Place, load};
-use crate::isa::{Vectors, with_vectors};
+use super::{Filter, PADDING};
+use crate::gemm::output::{FINISH_LEN, Output, Place, load, prefetch};
+use crate::isa::{Vectors, opaque, with_vectors};
 use crate::scratch::with_scratch;
 use crate::window::{Window, volume};
 use crate::{Isa, Threads};
 
-/// The pixels in a tile. Their sums, five taps and an input fit in 16 registers, and most widths are multiples.
+/// The pixels in a tile. Their sums, seven taps and an input fit in 16 registers, and most widths are multiples.
 const PIXELS: usize = 7;
+
+/// A larger input is likely far from the core, and tiles read too many lines at once for hardware prefetch.
+const CACHED_LEN: usize = 1 << 18;
 
 thread_local!(static REPEATED: Cell<Vec<f32>> = const { Cell::new(Vec::new()) });
 
@@ -24,12 +28,23 @@ struct Depthwise<'a> {
     /// For each vector of channels, a vector for each tap.
     weights: &'a [f32],
     output: Output<'a>,
+    prefetches: bool,
 }
 
 /// A row of the input, and the row of the kernel that passes over it.
 struct Line {
-    input: *const f32,
-    first_tap: usize,
+    start: usize,
+    /// Where its weights start, among those of a vector of channels.
+    weights: usize,
+}
+
+/// A vector of channels for neighboring pixels.
+struct Tile<'a> {
+    lines: &'a [Line],
+    /// Where the first pixel's first tap lies along the lines.
+    first: usize,
+    weights: *const f32,
+    place: Place,
 }
 
 /// # Safety
@@ -45,7 +60,8 @@ pub(super) unsafe fn convolve(
 ) {
     let channels = filter.output_channels;
     let convolve = |input: &[f32]| {
-        let depthwise = Depthwise { window, channels, input, weights, output };
+        let depthwise =
+            Depthwise { window, channels, input, weights, output, prefetches: input.len() > CACHED_LEN };
         let tiles = window.batch * window.output[0] * window.output[1] * window.output[2].div_ceil(PIXELS);
         let nanos = volume(&[tiles * PIXELS, channels.div_ceil(isa.lanes()), volume(&window.kernel) + 8]) / 5;
         threads.for_each_range(tiles, nanos, |tiles| {
@@ -83,6 +99,7 @@ impl Depthwise<'_> {
             (3, 2, 1) => run!(3, 2),
             (5, 1, 1) => run!(5, 1),
             (5, 2, 1) => run!(5, 2),
+            (7, 1, 1) => run!(7, 1),
             _ => run!(1, 1),
         }
     }
@@ -93,33 +110,56 @@ impl Depthwise<'_> {
         let Self { window, channels, .. } = *self;
         let (width, row_tiles) = (window.output[2], window.output[2].div_ceil(PIXELS));
         let mut lines = SmallVec::new();
-        let mut unfinished = None;
+        let (mut unfinished, all_taps) = (None, volume(&window.kernel));
         for row in tiles.start / row_tiles..tiles.end.div_ceil(row_tiles) {
-            self.find_lines(row, &mut lines);
+            self.find_lines(row, S::LANES, &mut lines);
             for tile in
                 tiles.start.saturating_sub(row * row_tiles)..row_tiles.min(tiles.end - row * row_tiles)
             {
-                // A last tile reaches back over its neighbor, so that few of its inputs lie outside.
-                let own = tile * PIXELS..width.min((tile + 1) * PIXELS);
-                let x = own.end.saturating_sub(PIXELS);
-                let rows = own.start - x..own.end - x;
-                let mut place = Place { row: row * width + x, column: 0, rows, last_lanes: S::LANES };
-                let is_inner = width >= PIXELS
-                    && [(x, TAPS / 2), (own.end - 1, window.kernel[2].saturating_sub(1 + TAPS / 2))]
-                        .iter()
-                        .all(|&(x, tap)| window.coordinate(2, x, tap) < window.input[2]);
-                while is_inner && place.column + S::LANES <= channels {
-                    // SAFETY: The place is this task's, and the tile is an inner one.
-                    unsafe { self.tile::<S, TAPS, STRIDE, true>(simd, &lines, x, &place) };
-                    place.column += S::LANES;
+                let x = tile * PIXELS;
+                let (pixel, pixels) = (row * width + x, PIXELS.min(width - x));
+                let first = window.coordinate(2, x, 0);
+                let tile_at = |column: usize, rows: usize, last_lanes: usize| Tile {
+                    lines: &lines,
+                    first,
+                    weights: self.weights.as_ptr().wrapping_add(column * all_taps),
+                    place: Place { offset: pixel * channels + column, column, rows, last_lanes },
+                };
+                let is_inside = |x, tap| window.coordinate(2, x, tap) < window.input[2];
+                let last_tap = window.kernel[2].saturating_sub(1 + TAPS / 2);
+                let is_inner =
+                    pixels == PIXELS && is_inside(x, TAPS / 2) && is_inside(x + PIXELS - 1, last_tap);
+                let inner_channels = if is_inner { channels - channels % S::LANES } else { 0 };
+                for vector in 0..inner_channels / S::LANES {
+                    if self.prefetches {
+                        // The next tile's share of the lines that the row above did not read, and of the output.
+                        let (next_input, len) =
+                            ((x + PIXELS) * STRIDE * channels, PIXELS * STRIDE * S::LANES);
+                        for line in &lines[lines.len().saturating_sub(STRIDE)..] {
+                            prefetch(
+                                simd,
+                                self.input.as_ptr().wrapping_add(line.start + next_input + vector * len),
+                                len,
+                            );
+                        }
+                        let len = PIXELS * S::LANES;
+                        prefetch(simd, self.output.address((pixel + PIXELS) * channels + vector * len), len);
+                    }
+                    // SAFETY: The tile is this task's, and an inner one.
+                    unsafe {
+                        self.tile::<S, TAPS, STRIDE, true>(simd, tile_at(vector * S::LANES, PIXELS, S::LANES))
+                    };
                 }
-                while place.column < channels {
-                    place.last_lanes = S::LANES.min(channels - place.column);
-                    // SAFETY: The place is this task's.
-                    unsafe { self.tile::<S, TAPS, STRIDE, false>(simd, &lines, x, &place) };
-                    place.column += S::LANES;
+                for column in (inner_channels..channels).step_by(S::LANES) {
+                    // SAFETY: The tile is this task's.
+                    unsafe {
+                        self.tile::<S, TAPS, STRIDE, false>(
+                            simd,
+                            tile_at(column, pixels, S::LANES.min(channels - column)),
+                        )
+                    };
                 }
-                let done = *unfinished.get_or_insert(row * width + own.start)..row * width + own.end;
+                let done = *unfinished.get_or_insert(pixel)..pixel + pixels;
                 if done.len() * channels >= FINISH_LEN || row * row_tiles + tile + 1 == tiles.end {
                     // SAFETY: These are the task's pixels.
                     unsafe { self.output.finish(done, 0..channels) };
@@ -130,64 +170,64 @@ impl Depthwise<'_> {
     }
 
     /// The lines of a row of outputs, without those in the padding.
-    fn find_lines(&self, row: usize, lines: &mut SmallVec<[Line; 64]>) {
+    fn find_lines(&self, row: usize, lanes: usize, lines: &mut SmallVec<[Line; 64]>) {
         let (window, pixel) = (self.window, self.window.pixel(row * self.window.output[2]));
         lines.clear();
         for z in window.taps(0, pixel.at[0]) {
             for y in window.taps(1, pixel.at[1]) {
                 let start = [window.coordinate(0, pixel.at[0], z), window.coordinate(1, pixel.at[1], y), 0];
-                let input = self.input[window.input_index(pixel.image, start) * self.channels..].as_ptr();
-                lines.push(Line { input, first_tap: (z * window.kernel[1] + y) * window.kernel[2] });
+                let start = window.input_index(pixel.image, start) * self.channels;
+                lines.push(Line { start, weights: (z * window.kernel[1] + y) * window.kernel[2] * lanes });
             }
         }
     }
 
-    /// Computes a vector of channels for the pixels from `x` on. In an `INNER` tile the vector is whole, and
-    /// only the first and last `TAPS / 2` inputs may be padding.
+    /// An `INNER` tile is whole, and only its first and last `TAPS / 2` inputs may be padding.
     #[inline(always)]
     unsafe fn tile<S: Vectors, const TAPS: usize, const STRIDE: usize, const INNER: bool>(
         &self,
         simd: S,
-        lines: &[Line],
-        x: usize,
-        place: &Place,
+        tile: Tile,
     ) {
-        let (window, zero) = (self.window, simd.splat_f32s(0.0));
+        let (window, zero, place) = (self.window, simd.splat_f32s(0.0), &tile.place);
         let (passes, step) = if TAPS == 1 { (window.kernel[2], window.stride[2]) } else { (1, 1) };
-        let (inputs, lanes) = ((PIXELS - 1) * STRIDE + TAPS, if INNER { S::LANES } else { place.last_lanes });
-        let weights =
-            self.weights.as_ptr().wrapping_add(place.column * window.kernel.iter().product::<usize>());
+        let inputs = (PIXELS - 1) * STRIDE + TAPS;
         let mut sums = [[zero]; PIXELS];
-        for line in lines {
+        for line in tile.lines {
             for pass in 0..passes {
                 let mut taps = [zero; TAPS];
                 for (tap, weight) in taps.iter_mut().enumerate() {
                     // SAFETY: Each tap has a whole vector of weights.
                     *weight = unsafe {
-                        load(simd, weights.add((line.first_tap + pass + tap) * S::LANES), S::LANES)
+                        load(simd, tile.weights.add(line.weights + (pass + tap) * S::LANES), S::LANES)
                     };
                 }
-                let first = window.coordinate(2, x, pass);
-                let mut from =
-                    line.input.wrapping_add(first.wrapping_mul(self.channels).wrapping_add(place.column));
+                let first = tile.first.wrapping_add(pass * window.dilation[2]);
+                let mut offset = first.wrapping_mul(self.channels).wrapping_add(place.column + line.start);
                 // Spelled out, since the sums stay in registers only if every index is a constant.
                 macro_rules! inputs {
                     ($($index:literal)*) => { $(if $index < inputs {
-                        let is_sure = INNER && (TAPS / 2..inputs - TAPS / 2).contains(&$index);
-                        if is_sure || first.wrapping_add(step.wrapping_mul($index)) < window.input[2] {
-                            // SAFETY: The pixel lies in the line, and has these channels.
-                            add_input::<S, TAPS, STRIDE>(simd, &mut sums, &taps, $index, unsafe { load(simd, from, lanes) });
+                        if $index > 0 {
+                            offset = opaque(offset.wrapping_add(step.wrapping_mul(self.channels)));
                         }
-                        from = from.wrapping_add(step.wrapping_mul(self.channels));
+                        let is_inside = first.wrapping_add(step.wrapping_mul($index)) < window.input[2];
+                        let mut from = self.input.as_ptr().wrapping_add(offset);
+                        if INNER && !(TAPS / 2..inputs - TAPS / 2).contains(&$index) {
+                            // A branch would make the compiler spill sums.
+                            from = select_unpredictable(is_inside, from, PADDING.as_ptr());
+                        }
+                        if INNER || is_inside {
+                            // SAFETY: The pixel lies in the line and has these channels, or is the padding.
+                            let input = unsafe { load(simd, from, place.last_lanes) };
+                            add_input::<S, TAPS, STRIDE>(simd, &mut sums, &taps, $index, input);
+                        }
                     })* };
                 }
                 inputs!(0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15 16);
-                let _ = from;
             }
         }
-        let place = Place { rows: place.rows.clone(), last_lanes: lanes, ..*place };
         // SAFETY: As the caller promised.
-        unsafe { self.output.write(simd, &place, sums, true) };
+        unsafe { self.output.write(simd, place, sums, true) };
     }
 }
 

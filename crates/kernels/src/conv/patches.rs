@@ -3,13 +3,11 @@
 use std::array;
 use std::ops::Range;
 
-use super::Filter;
+use super::{Filter, PADDING};
 use crate::gemm::pack::Layout;
-use crate::gemm::product::MAX_DEPTH;
+
 use crate::gemm::tile::{HEIGHT, Run};
 use crate::window::Window;
-
-static PADDING: [f32; MAX_DEPTH] = [0.0; MAX_DEPTH];
 
 /// A matrix with a row for each output pixel, which holds one group's channels under each tap.
 pub(crate) struct Patches<'a> {

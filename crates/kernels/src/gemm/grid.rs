@@ -82,7 +82,7 @@ impl Grid {
             self.column_parts =
                 tasks.div_ceil(row_parts).min(blocks).min(layout.columns / min_columns).max(1);
             // More row parts are free only while the weights stay in L2.
-            let is_free = blocks == 1 && layout.len() <= Blocking::len(isa) * 2;
+            let is_free = blocks == 1 && layout.len() <= Blocking::len(isa);
             let most = if is_free { tiles } else { rows / ROWS_THAT_HIDE_WEIGHTS };
             let wanted = tasks.div_ceil(self.column_parts).min(most) / threads * threads;
             self.row_parts = row_parts.max(wanted).min(tiles);
@@ -93,8 +93,15 @@ impl Grid {
             if panels < TASKS_PER_THREAD * threads && !panels.is_multiple_of(threads) && tiles > 1 {
                 self.column_parts = panels;
                 self.row_parts = (threads / gcd(threads, panels)).min(tiles);
+                // That also shares out a narrow last panel, if the rows are enough to repay more weights.
+                self.by_rows = rows / self.row_parts >= ROWS_THAT_HIDE_WEIGHTS / 4;
             }
         }
+    }
+
+    #[inline]
+    pub fn is_one_task(&self) -> bool {
+        self.products * self.row_parts * self.column_parts == 1
     }
 
     /// Calls `task` with a product's index, and some of its rows and columns. The columns start a panel.

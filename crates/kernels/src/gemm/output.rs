@@ -6,7 +6,10 @@ use std::slice;
 
 use super::Epilogue;
 use crate::Block;
-use crate::isa::Vectors;
+use crate::isa::{Vectors, opaque};
+
+/// The values in a cache line.
+pub(super) const LINE_LEN: usize = 16;
 
 /// A row-major matrix of which each task writes its own part.
 #[derive(Clone, Copy)]
@@ -22,10 +25,11 @@ unsafe impl Sync for Output<'_> {}
 
 /// Where a register tile lies in the output.
 pub(crate) struct Place {
-    pub row: usize,
+    /// Of its first value.
+    pub offset: usize,
     pub column: usize,
-    /// The tile's rows that exist, counted from its first.
-    pub rows: Range<usize>,
+    /// How many of the tile's rows exist.
+    pub rows: usize,
     /// The lanes of a row's last vector that exist.
     pub last_lanes: usize,
 }
@@ -58,19 +62,27 @@ pub(crate) unsafe fn store<S: Vectors>(simd: S, to: *mut f32, lanes: usize, vect
     }
 }
 
+/// Starts to fetch `len` values, which need not exist.
+#[inline(always)]
+pub(crate) fn prefetch<S: Vectors>(simd: S, start: *const f32, len: usize) {
+    for line in 0..len.div_ceil(LINE_LEN) {
+        simd.prefetch(start.wrapping_add(line * LINE_LEN));
+    }
+}
+
 /// Runs `$body` for each vector `$sum` of a tile that exists, with its offset in the output and its lanes.
 macro_rules! for_each_vector {
     ($output:ident, $place:ident, $sums:ident, |$sum:ident, $offset:ident, $lanes:ident| $body:expr) => {
-        let mut row_offset = $place.row * $output.row_stride + $place.column;
+        let mut row_offset = $place.offset;
         for (row, sums) in $sums.iter_mut().enumerate() {
-            if $place.rows.contains(&row) {
+            if row < $place.rows {
                 for (vector, $sum) in sums.iter_mut().enumerate() {
                     let $offset = row_offset + vector * S::LANES;
                     let $lanes = if vector + 1 == V { $place.last_lanes } else { S::LANES };
                     $body;
                 }
             }
-            row_offset += $output.row_stride;
+            row_offset = opaque(row_offset + $output.row_stride);
         }
     };
 }
@@ -104,12 +116,18 @@ impl<'a> Output<'a> {
         let residual = self.epilogue.residual.map(<[f32]>::as_ptr);
         for matrix in [Some(self.start.cast_const()), residual] {
             let Some(matrix) = matrix else { continue };
-            for row in place.row..place.row + R {
-                for line in 0..(V * S::LANES).div_ceil(16) {
-                    simd.prefetch(matrix.wrapping_add(row * self.row_stride + place.column + 16 * line));
-                }
+            let mut offset = place.offset;
+            for _ in 0..R {
+                prefetch(simd, matrix.wrapping_add(offset), V * S::LANES);
+                offset = opaque(offset + self.row_stride);
             }
         }
+    }
+
+    /// Only for prefetching.
+    #[inline(always)]
+    pub fn address(&self, offset: usize) -> *const f32 {
+        self.start.wrapping_add(offset)
     }
 
     /// Loads the partial sums that [`Self::write`] left.

@@ -5,6 +5,7 @@ use std::ops::Range;
 use super::Matrix;
 use super::tile::{Panels, panel_width};
 use crate::isa::{Vectors, vectorized};
+use crate::movement::{Axis, transpose};
 use crate::{Isa, Threads};
 
 /// A matrix cut into row-major panels of `width` columns. The last panel is padded with zeros to a multiple
@@ -54,8 +55,8 @@ impl Layout {
             start: packed[column * self.depth..].as_ptr(),
             skip: row,
             panel_stride: self.depth * self.width,
-            row_stride: self.width,
-            edge_row_stride: self.padded_columns() - (self.columns & !(self.width - 1)),
+
+            row_stride: None,
         }
     }
 
@@ -122,12 +123,8 @@ pub(super) fn copy(isa: Isa, source: Matrix, out: &mut [f32], width: usize) {
     if source.column_stride == 1 && width & (isa.lanes() - 1) == 0 {
         return vectorized!(isa, simd => copy_rows(simd, source, out, width));
     }
-    #[cfg(target_arch = "x86_64")]
-    if let (Some(simd), 1, 0) = (isa.avx2(), source.row_stride, width % 8) {
-        return simd.enable(
-            #[inline(always)]
-            || transpose_rows(simd, source, out, width),
-        );
+    if source.row_stride == 1 && transpose_rows(isa, source, out, width) {
+        return;
     }
     for (row, out) in out.chunks_exact_mut(width).enumerate() {
         let (values, padding) = out.split_at_mut(source.columns);
@@ -151,62 +148,20 @@ fn copy_rows<S: Vectors>(simd: S, source: Matrix, out: &mut [f32], width: usize)
     }
 }
 
-/// [`copy`] from a column-major source, in squares of 8.
-#[cfg(target_arch = "x86_64")]
-#[inline(always)]
-fn transpose_rows(simd: pulp::x86::V3, source: Matrix, out: &mut [f32], width: usize) {
-    use super::output::{load, store};
-
+/// [`copy`] from a column-major source, unless it is too small for vectors.
+fn transpose_rows(isa: Isa, source: Matrix, out: &mut [f32], width: usize) -> bool {
     source.assert_in_bounds();
-    assert_eq!(out.len(), source.rows * width);
-    for column in (0..width).step_by(8) {
-        let columns = source.columns.saturating_sub(column);
-        for row in (0..source.rows).step_by(8) {
-            let from = source.data.as_ptr().wrapping_add(column * source.column_stride + row);
-            let to = out.as_mut_ptr().wrapping_add(row * width + column);
-            macro_rules! square {
-                ($rows:expr, $columns:expr) => {{
-                    let mut square = [simd.splat_f32x8(0.0); 8];
-                    for (index, vector) in square.iter_mut().enumerate() {
-                        if index < $columns {
-                            // SAFETY: These rows of this column lie in the source.
-                            *vector = unsafe { load(simd, from.add(index * source.column_stride), $rows) };
-                        }
-                    }
-                    for (index, &vector) in transpose_square(simd, square).iter().enumerate() {
-                        if index < $rows {
-                            // SAFETY: The row exists, and is a multiple of 8 long.
-                            unsafe { store(simd, to.add(index * width), 8, vector) };
-                        }
-                    }
-                }};
-            }
-            match (source.rows - row).min(8) {
-                8 if columns >= 8 => square!(8, 8),
-                rows => square!(rows, columns),
-            }
-        }
+    assert!(source.columns <= width && out.len() == source.rows * width);
+    if source.columns < width {
+        out.fill(0.0);
     }
-}
-
-#[cfg(target_arch = "x86_64")]
-#[inline(always)]
-fn transpose_square(simd: pulp::x86::V3, square: [pulp::f32x8; 8]) -> [pulp::f32x8; 8] {
-    use std::arch::x86_64::__m256;
-
-    let (avx, mut square): (_, [__m256; 8]) = (simd.avx, pulp::cast(square));
-    // Two rounds of zips transpose each quarter, and then two of the quarters change places.
-    for _ in 0..2 {
-        for half in square.as_chunks_mut().0 {
-            let [a, b, c, d] = *half;
-            let (low, high) = (avx._mm256_unpacklo_ps(a, c), avx._mm256_unpackhi_ps(a, c));
-            *half = [low, high, avx._mm256_unpacklo_ps(b, d), avx._mm256_unpackhi_ps(b, d)];
-        }
+    let axis = |size, strides: [usize; 2]| Axis {
+        size,
+        strides: strides.map(|stride| (stride * size_of::<f32>()) as isize),
+    };
+    let (rows, columns) = (axis(source.rows, [1, width]), axis(source.columns, [source.column_stride, 1]));
+    // SAFETY: Both slices hold all rows and columns.
+    unsafe {
+        transpose(isa, source.data.as_ptr().cast(), out.as_mut_ptr().cast(), rows, columns, size_of::<f32>())
     }
-    for row in 0..4 {
-        let (upper, lower) = (square[row], square[row + 4]);
-        square[row] = avx._mm256_permute2f128_ps::<0x20>(upper, lower);
-        square[row + 4] = avx._mm256_permute2f128_ps::<0x31>(upper, lower);
-    }
-    pulp::cast(square)
 }

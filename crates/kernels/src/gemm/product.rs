@@ -2,14 +2,14 @@
 //!
 //! A block of the right operand stays in L2 while all rows pass over it, and meanwhile the next is fetched.
 
-use std::array;
 use std::cell::Cell;
 use std::ops::Range;
 
 use super::Matrix;
 use super::output::{FINISH_LEN, Output};
 use super::pack::{Layout, copy, ranges};
-use super::tile::{HEIGHT, Panels, Run, Strip};
+
+use super::tile::{FEW_ROWS, HEIGHT, Panels, Prefetch, Run, Strip};
 use crate::Isa;
 use crate::conv::Patches;
 use crate::scratch::with_scratch;
@@ -54,25 +54,53 @@ pub(super) struct Blocking {
 impl Blocking {
     /// Two blocks and the rows must fit in L2, which is 1 MiB or more beside AVX-512, and else often half.
     pub fn len(isa: Isa) -> usize {
-        (if isa.lanes() == 16 { 192 << 10 } else { 96 << 10 }) / size_of::<f32>()
+        (if isa.lanes() == 16 { 192 << 10 } else { 128 << 10 }) / size_of::<f32>()
     }
 
     #[inline]
     pub fn new(isa: Isa, layout: Layout, rows: usize) -> Self {
         let whole = Self { depth: layout.depth.clamp(1, MAX_DEPTH), columns: layout.columns };
-        if rows <= 2 || layout.width == 1 {
+        if rows <= FEW_ROWS || layout.width == 1 {
             return whole;
         }
         // Nothing fetches the first block ahead of time, so it is small where it serves few rows.
-        let len = Self::len(isa).min(rows.max(32) * 256);
+        let len = Self::len(isa).min(rows.max(32) * 512);
         if layout.depth <= MAX_DEPTH && layout.len() <= len {
             return whole;
         }
-        // With fewer columns, streaming the rows would take too much of the bandwidth.
-        const MIN_COLUMNS: usize = 64;
-        let max_depth = (len / layout.padded_columns().min(MIN_COLUMNS)).min(MAX_DEPTH);
+        // Deep blocks reload fewer sums, but with fewer columns the rows would take too much bandwidth.
+        let min_columns = layout.width.max(32);
+        let max_depth = (len / layout.padded_columns().min(min_columns)).min(MAX_DEPTH);
         let depth = layout.depth.div_ceil(layout.depth.div_ceil(max_depth)).next_multiple_of(16);
-        Self { depth, columns: (len / depth).max(MIN_COLUMNS) & !(layout.width - 1) }
+        Self { depth, columns: (len / depth).max(min_columns) & !(layout.width - 1) }
+    }
+}
+
+/// Skips the blocking, which would double the time of a tiny product.
+///
+/// # Safety
+/// `a` must be one tile high with contiguous rows, and `packed` and `output` must fit it and the layout.
+#[inline]
+pub(super) unsafe fn multiply_one_strip(isa: Isa, a: Matrix, packed: &[f32], layout: Layout, output: Output) {
+    let strip = Strip {
+        runs: &[Run::of_matrix(a, 0, 0..layout.depth)],
+        tile_stride: 0,
+        tiles: 1,
+        height: a.rows,
+        panels: layout.panels(packed, 0, 0),
+        prefetch: Prefetch::nothing(),
+        output,
+        first_row: 0,
+        first_column: 0,
+        columns: layout.columns,
+
+        resume: false,
+        complete: true,
+    };
+    // SAFETY: As the caller promised.
+    unsafe {
+        strip.multiply(isa, layout.width);
+        output.finish(0..a.rows, 0..layout.columns);
     }
 }
 
@@ -85,7 +113,7 @@ impl Product<'_> {
         match self.left {
             Left::Matrix(a) if a.column_stride != 1 && depth > 1 => {
                 let width = depth.next_multiple_of(8);
-                for rows in ranges(rows, (Blocking::len(self.isa) * 2 / width).max(16 * HEIGHT)) {
+                for rows in ranges(rows, (Blocking::len(self.isa) / width).max(16 * HEIGHT)) {
                     with_scratch(&LEFT, rows.len() * width, |scratch| {
                         copy(self.isa, a.part(rows.clone(), 0..depth), scratch, width);
                         let left = Left::Matrix(Matrix::row_major(scratch, rows.len(), width));
@@ -121,7 +149,7 @@ impl Product<'_> {
             for depth in ranges(0..layout.depth.max(1), blocking.depth) {
                 let depth = depth.start..depth.end.min(layout.depth);
                 let is_last = depth.end == layout.depth && columns.end == task_columns.end;
-                let multiply = |panels: Panels, next_block: Option<usize>| {
+                let multiply = |panels: Panels, next_block: Option<*const f32>| {
                     let finish =
                         (is_last && self.output.epilogue.finish.is_some()).then(|| task_columns.clone());
                     let block =
@@ -132,11 +160,11 @@ impl Product<'_> {
                 match (self.right, in_place) {
                     (Right::Packed(packed), _) => {
                         let next_block = if depth.end < layout.depth {
-                            Some(depth.len() * layout.width)
+                            packed.get(columns.start * layout.depth + depth.end * layout.width)
                         } else {
-                            (columns.end < layout.columns)
-                                .then(|| columns.len() * layout.depth - depth.start * layout.width)
+                            packed.get(columns.end * layout.depth).filter(|_| columns.end < layout.columns)
                         };
+                        let next_block = next_block.map(std::ptr::from_ref);
                         multiply(layout.panels(packed, depth.start, columns.start), next_block);
                     }
                     (Right::Matrix(b), Some(panels)) => {
@@ -165,18 +193,21 @@ impl Product<'_> {
         } else {
             let has_whole_vectors =
                 depth > 0 && (depth - 1) * row_stride + self.layout.padded_columns() <= b.data.len();
-            column_stride == 1 && has_whole_vectors && (rows <= 2 * HEIGHT || row_stride <= width)
+            column_stride == 1
+                && has_whole_vectors
+                && (rows <= FEW_ROWS || row_stride == self.layout.padded_columns() && row_stride <= width)
         };
         let (start, panel_stride) = (b.data.as_ptr(), width * column_stride);
-        is_usable.then_some(Panels { start, skip: 0, panel_stride, row_stride, edge_row_stride: row_stride })
+        is_usable.then_some(Panels { start, skip: 0, panel_stride, row_stride: Some(row_stride) })
     }
 
     unsafe fn compute_strips(&self, left: Left, rows: Range<usize>, block: &Block) {
         let Block { panels, next_block, depth, columns, finish } = block;
         let width = self.layout.width;
-        let (prefetch_share, prefetch_rate) = match next_block {
-            Some(_) => ((depth.len() * width).div_ceil(rows.len()), Strip::prefetch_rate(width, rows.len())),
-            None => (0, 0),
+        let prefetch = match (*next_block, left) {
+            (Some(start), _) => Prefetch::weights(start, self.layout, depth.len(), rows.len()),
+            (None, Left::Matrix(a)) if a.row_stride == depth.len() => Prefetch::rows(a),
+            _ => Prefetch::nothing(),
         };
         let strip_columns = finish.as_ref().unwrap_or(columns).len();
         let max_tiles = ((FINISH_LEN / HEIGHT) >> strip_columns.ilog2()).max(1);
@@ -191,9 +222,7 @@ impl Product<'_> {
             let matrix_run;
             let (runs, tiles, tile_stride) = match left {
                 Left::Matrix(a) => {
-                    let start = |index| (row - rows.start + index) * a.row_stride + depth.start;
-                    let rows = array::from_fn(|index| a.data.as_ptr().wrapping_add(start(index)));
-                    matrix_run = [Run { rows, first: 0, len: depth.len() }];
+                    matrix_run = [Run::of_matrix(a, row - rows.start, depth.clone())];
                     (&matrix_run[..], tiles, height * a.row_stride)
                 }
                 Left::Patches(patches) => {
@@ -208,18 +237,17 @@ impl Product<'_> {
                 tiles,
                 height,
                 panels: *panels,
-                prefetch_offset: next_block.unwrap_or(0) + (row - rows.start) * prefetch_share,
-                prefetch_share,
-                prefetch_rate,
+                prefetch: prefetch.after_rows(row - rows.start),
                 output: self.output,
                 first_row: row,
                 first_column: self.first_column + columns.start,
                 columns: columns.len(),
+
                 resume: depth.start > 0,
                 complete: depth.end == self.layout.depth,
             };
             // SAFETY: The strip lies in the caller's block and rows.
-            unsafe { if width == 1 { strip.multiply_columns(self.isa) } else { strip.multiply(self.isa) } };
+            unsafe { strip.multiply(self.isa, width) };
             row += tiles * height;
             if let Some(columns) = finish
                 && (row == rows.end || (row - unfinished) * columns.len() >= FINISH_LEN / 2)
@@ -239,8 +267,8 @@ impl Product<'_> {
 /// A block of the right operand.
 struct Block {
     panels: Panels,
-    /// How far after a panel the matching panel of the next block lies.
-    next_block: Option<usize>,
+    /// Where the next block starts, if it is packed.
+    next_block: Option<*const f32>,
     depth: Range<usize>,
     columns: Range<usize>,
     /// The columns to hand to the epilogue's hook, if this block completes them.

@@ -1,16 +1,19 @@
 //! The register tile: up to six rows by a few vectors of columns.
 
 use std::array;
+use std::ops::Range;
 
-use super::output::{Output, Place, load};
+use super::Matrix;
+use super::output::{LINE_LEN, Output, Place, load, prefetch};
+use super::pack::Layout;
 use crate::Isa;
-use crate::isa::{Vectors, with_vectors};
+use crate::isa::{Vectors, opaque, with_vectors};
 
 /// The most rows in a tile.
 pub(crate) const HEIGHT: usize = 6;
 
-/// Steps of depth in one round of the inner loop.
-const UNROLL: usize = 4;
+/// Tiles of up to this many rows are limited by loading weights, and can read them from any matrix.
+pub(super) const FEW_ROWS: usize = 2;
 
 /// The columns in a tile, and so in a panel of weights.
 #[inline]
@@ -35,15 +38,59 @@ pub(crate) struct Run {
     pub len: usize,
 }
 
+impl Run {
+    /// The run of a tile in a matrix with contiguous rows.
+    #[inline]
+    pub(super) fn of_matrix(a: Matrix, first_row: usize, depth: Range<usize>) -> Self {
+        let start = |row| a.data.as_ptr().wrapping_add((first_row + row) * a.row_stride + depth.start);
+        Self { rows: array::from_fn(start), first: 0, len: depth.len() }
+    }
+}
+
+/// What tiles fetch for later ones while they multiply. Each row has its share.
+#[derive(Clone, Copy)]
+pub(super) struct Prefetch {
+    start: *const f32,
+    row_share: usize,
+    panel_stride: usize,
+    /// The bytes that a row fetches in two steps of depth.
+    rate: usize,
+}
+
+impl Prefetch {
+    /// Stays on a valid line, since fetching from an unmapped page would walk the page tables each time.
+    pub fn nothing() -> Self {
+        static LINE: f32 = 0.0;
+        Self { start: &LINE, row_share: 0, panel_stride: 0, rate: 0 }
+    }
+
+    /// The block of packed weights at `start`, spread over `rows` rows.
+    pub fn weights(start: *const f32, layout: Layout, depth: usize, rows: usize) -> Self {
+        let (row_share, panel_stride) = ((depth * layout.width).div_ceil(rows), layout.depth * layout.width);
+        Self { start, row_share, panel_stride, rate: (2 * layout.width * size_of::<f32>()).div_ceil(rows) }
+    }
+
+    /// The rows of a dense `a` that come a tile later.
+    pub fn rows(a: Matrix) -> Self {
+        // Short rows pass so quickly that one tile ahead would be too late.
+        let start = a.data.as_ptr().wrapping_add(HEIGHT * a.row_stride + 16 * LINE_LEN);
+        Self { start, row_share: a.row_stride, panel_stride: 0, rate: 2 * size_of::<f32>() }
+    }
+
+    #[inline(always)]
+    pub fn after_rows(self, rows: usize) -> Self {
+        Self { start: self.start.wrapping_add(rows * self.row_share), ..self }
+    }
+}
+
 /// A block of the right operand. `start` is its first column, `skip` rows above its first row.
 #[derive(Clone, Copy)]
 pub(super) struct Panels {
     pub start: *const f32,
     pub skip: usize,
     pub panel_stride: usize,
-    pub row_stride: usize,
-    /// The row stride in a last panel that lacks columns.
-    pub edge_row_stride: usize,
+    /// Given if the panels are not packed, which only tiles of [`FEW_ROWS`] allow.
+    pub row_stride: Option<usize>,
 }
 
 /// Tiles of equal height, one below the other, across a block of the right operand.
@@ -54,12 +101,7 @@ pub(super) struct Strip<'a> {
     pub tiles: usize,
     pub height: usize,
     pub panels: Panels,
-    /// While a row is multiplied by a panel, `prefetch_share` values of the next block are fetched.
-    /// The first row's lie `prefetch_offset` values after the panel's start.
-    pub prefetch_offset: usize,
-    pub prefetch_share: usize,
-    /// The bytes that a row fetches in [`UNROLL`] steps.
-    pub prefetch_rate: usize,
+    pub prefetch: Prefetch,
     pub output: Output<'a>,
     pub first_row: usize,
     pub first_column: usize,
@@ -74,32 +116,22 @@ struct Span {
     /// Counted from the strip's first.
     first_column: usize,
     tiles: usize,
-    row_stride: usize,
     last_lanes: usize,
 }
 
 impl Strip<'_> {
-    /// The `prefetch_rate` that spreads a panel of `width` columns over `rows` rows.
-    pub fn prefetch_rate(width: usize, rows: usize) -> usize {
-        (UNROLL * width * size_of::<f32>()).div_ceil(rows)
-    }
-
     /// # Safety
-    /// The runs and the panels' whole vectors must be readable, and the outputs must be this thread's.
-    pub unsafe fn multiply(&self, isa: Isa) {
+    /// The runs, and whole vectors of the panels of `width` columns, must be readable. The outputs must be
+    /// this thread's.
+    pub unsafe fn multiply(&self, isa: Isa, width: usize) {
         // SAFETY: As the caller promised.
-        with_vectors!(isa, simd => unsafe { self.multiply_spans(simd) })
-    }
-
-    /// For panels of one column each, with vectors along the depth.
-    ///
-    /// # Safety
-    /// As [`Self::multiply`].
-    pub unsafe fn multiply_columns(&self, isa: Isa) {
-        // SAFETY: As the caller promised.
-        with_vectors!(isa, simd => simd.enable(#[inline(always)] || unsafe {
-            if self.height == 1 { self.dots::<_, 1>(simd) } else { self.dots::<_, HEIGHT>(simd) }
-        }))
+        unsafe {
+            with_vectors!(isa, simd => match (width, self.height) {
+                (1, 1) => simd.enable(#[inline(always)] || self.dots::<_, 1>(simd)),
+                (1, _) => simd.enable(#[inline(always)] || self.dots::<_, HEIGHT>(simd)),
+                _ => self.multiply_spans(simd),
+            })
+        }
     }
 
     unsafe fn multiply_spans<S: Vectors>(&self, simd: S) {
@@ -109,21 +141,17 @@ impl Strip<'_> {
         let mut first_column = 0;
         while first_column < self.columns {
             let left = self.columns - first_column;
-            let mut span = Span {
-                first_column,
-                tiles: left >> (vectors * S::LANES).ilog2(),
-                row_stride: self.panels.row_stride,
-                last_lanes: S::LANES,
-            };
+            let mut span =
+                Span { first_column, tiles: left >> (vectors * S::LANES).ilog2(), last_lanes: S::LANES };
             if left < panel_vectors * S::LANES {
                 vectors = left.div_ceil(S::LANES);
-                (span.tiles, span.row_stride) = (1, self.panels.edge_row_stride);
+                span.tiles = 1;
                 span.last_lanes = left - (vectors - 1) * S::LANES;
             }
             macro_rules! shapes {
                 ($($rows:literal: $($vectors:literal)*;)*) => {
                     match (self.height, vectors) {
-                        $($(($rows, $vectors) => if const { $rows <= 2 && $vectors != 3 || $vectors <= self::panel_vectors::<S>() } {
+                        $($(($rows, $vectors) => if const { $rows <= FEW_ROWS && $vectors != 3 || $vectors <= self::panel_vectors::<S>() } {
                             // SAFETY: The span lies in the strip.
                             simd.enable(#[inline(always)] || unsafe { self.tiles::<S, $rows, $vectors>(simd, &span) })
                         })*)*
@@ -143,19 +171,25 @@ impl Strip<'_> {
     unsafe fn tiles<S: Vectors, const R: usize, const V: usize>(&self, simd: S, span: &Span) {
         let (panel_vectors, Panels { panel_stride, skip, .. }) = (panel_vectors::<S>(), self.panels);
         let first_panel = span.first_column / (panel_vectors * S::LANES);
-        let first_weights =
-            self.panels.start.wrapping_add(first_panel * panel_stride + skip * span.row_stride);
+        let packed_stride = V.min(panel_vectors) * S::LANES;
+        let row_stride = self.panels.row_stride.filter(|_| R <= FEW_ROWS).unwrap_or(packed_stride);
+        let first_weights = self.panels.start.wrapping_add(first_panel * panel_stride + skip * row_stride);
         let offsets: [usize; V] =
             array::from_fn(|v| v / panel_vectors * panel_stride + v % panel_vectors * S::LANES);
-        let prefetches = (UNROLL * V * S::LANES).div_ceil(64).min(UNROLL);
-        let prefetch_step = (R * self.prefetch_rate).div_ceil(prefetches).min(64);
+        // Low tiles are few, so each must fetch more. The fewest rows outrun any prefetch.
+        let lines = (2 * V * S::LANES).div_ceil(LINE_LEN);
+        let prefetches = if R <= FEW_ROWS { 0 } else { lines.div_ceil(if R == HEIGHT { 4 } else { 1 }) };
+        let prefetch_step = (R * self.prefetch.rate).min(prefetches * LINE_LEN * size_of::<f32>());
         for tile in 0..self.tiles {
+            let row_offset = (self.first_row + tile * R) * self.output.row_stride;
             for across in 0..span.tiles {
                 let weights = first_weights.wrapping_add(across * V.div_ceil(panel_vectors) * panel_stride);
-                let mut ahead = weights.wrapping_add(self.prefetch_offset + tile * R * self.prefetch_share);
+                let Prefetch { start: ahead, panel_stride: ahead_stride, .. } =
+                    self.prefetch.after_rows(tile * R);
+                let mut ahead = ahead.wrapping_add((first_panel + across) * ahead_stride);
                 let column = self.first_column + span.first_column + across * V * S::LANES;
                 let place =
-                    Place { row: self.first_row + tile * R, column, rows: 0..R, last_lanes: span.last_lanes };
+                    Place { offset: row_offset + column, column, rows: R, last_lanes: span.last_lanes };
                 let mut sums = [[simd.splat_f32s(0.0); V]; R];
                 if self.resume {
                     // SAFETY: The place lies in the strip.
@@ -163,26 +197,25 @@ impl Strip<'_> {
                 }
                 self.output.prefetch::<S, R, V>(simd, &place);
                 for run in self.runs {
-                    let rows: [_; R] =
-                        array::from_fn(|row| run.rows[row].wrapping_add(tile * self.tile_stride));
-                    let (mut weights, mut k) = (weights.wrapping_add(run.first * span.row_stride), 0);
-                    while k + UNROLL <= run.len {
-                        for round in 0..UNROLL {
-                            // One or two rows outrun any prefetch.
-                            if R > 2 && round < prefetches {
-                                simd.prefetch(ahead);
-                                ahead = ahead.wrapping_byte_add(prefetch_step);
-                            }
-                            // SAFETY: The step lies in the run.
-                            unsafe { step(simd, &mut sums, &rows, k + round, weights, &offsets) };
-                            weights = weights.wrapping_add(span.row_stride);
-                        }
-                        k += UNROLL;
-                    }
-                    while k < run.len {
+                    // The loop counts up to zero from the run's end, which saves a register and a comparison.
+                    let end = opaque(tile * self.tile_stride + run.len);
+                    let rows: [_; R] = array::from_fn(|row| run.rows[row].wrapping_add(end));
+                    let (mut weights, mut k) =
+                        (weights.wrapping_add(run.first * row_stride), -(run.len as isize));
+                    if run.len % 2 == 1 {
                         // SAFETY: The step lies in the run.
                         unsafe { step(simd, &mut sums, &rows, k, weights, &offsets) };
-                        (weights, k) = (weights.wrapping_add(span.row_stride), k + 1);
+                        (weights, k) = (weights.wrapping_add(row_stride), k + 1);
+                    }
+                    while k != 0 {
+                        prefetch(simd, ahead, prefetches * LINE_LEN);
+                        ahead = ahead.wrapping_byte_add(prefetch_step);
+                        // SAFETY: Both steps lie in the run.
+                        unsafe {
+                            step(simd, &mut sums, &rows, k, weights, &offsets);
+                            step(simd, &mut sums, &rows, k + 1, weights.add(row_stride), &offsets);
+                        }
+                        (weights, k) = (weights.wrapping_add(2 * row_stride), k + 2);
                     }
                 }
                 // SAFETY: The place lies in the strip.
@@ -191,7 +224,7 @@ impl Strip<'_> {
         }
     }
 
-    /// Rows past the strip's height repeat its last one, and are not stored.
+    /// For panels of one column, with vectors along the depth. Rows past the height repeat the last one.
     #[inline(always)]
     unsafe fn dots<S: Vectors, const R: usize>(&self, simd: S) {
         let Panels { start, skip, panel_stride, .. } = self.panels;
@@ -214,7 +247,12 @@ impl Strip<'_> {
                     }
                 }
                 let (row, column) = (self.first_row + tile * self.height, self.first_column + column);
-                let place = Place { row, column, rows: 0..self.height, last_lanes: 1 };
+                let place = Place {
+                    offset: row * self.output.row_stride + column,
+                    column,
+                    rows: self.height,
+                    last_lanes: 1,
+                };
                 let mut sums = [[simd.splat_f32s(0.0)]; R];
                 if self.resume {
                     // SAFETY: The place lies in the strip.
@@ -236,7 +274,7 @@ unsafe fn step<S: Vectors, const R: usize, const V: usize>(
     simd: S,
     sums: &mut [[S::f32s; V]; R],
     rows: &[*const f32; R],
-    k: usize,
+    k: isize,
     weights: *const f32,
     offsets: &[usize; V],
 ) {
@@ -247,7 +285,7 @@ unsafe fn step<S: Vectors, const R: usize, const V: usize>(
     }
     for (sums, row) in sums.iter_mut().zip(rows) {
         // SAFETY: So are its rows.
-        let value = simd.splat_f32s(unsafe { *row.add(k) });
+        let value = simd.splat_f32s(unsafe { *row.offset(k) });
         for (sum, &vector) in sums.iter_mut().zip(&vectors) {
             *sum = simd.fma(value, vector, *sum);
         }
