@@ -14,6 +14,7 @@ pub(crate) mod loops;
 mod lower;
 mod plan;
 mod program;
+mod rewrite;
 mod shapes;
 #[cfg(test)]
 mod tests;
@@ -106,10 +107,6 @@ impl Kernel {
         Ok(kernel)
     }
 
-    pub fn program(&self) -> &Program {
-        &self.program
-    }
-
     #[inline]
     pub fn output_type(&self) -> DType {
         self.types[self.types.len() - 1]
@@ -191,7 +188,7 @@ impl Kernel {
     /// The plan for a layout. If there is no room to keep a new one, it is put in `unkept`.
     #[inline]
     fn plan<'a>(&'a self, layout: Layout, unkept: &'a mut Option<Box<Plan>>) -> &'a Plan {
-        let make = || Box::new(Plan::new(&self.program, layout));
+        let make = || Box::new(Plan::new(&rewrite::rewrite(&self.program, &self.types), layout));
         let kept = self.plans.iter().map(|cell| cell.get_or_init(make)).find(|plan| plan.layout == layout);
         kept.unwrap_or_else(|| unkept.insert(make()))
     }

@@ -180,27 +180,19 @@ impl Lowering {
         (value.dtype == DType::F32).then_some(f32::from_bits(bits as u32))
     }
 
-    /// Whether the value `quotient` may be computed with the reciprocal of its divisor. That can be a
+    /// Whether the value `quotient` may be computed with the reciprocal of a constant divisor. That can be a
     /// ULP off, which would show after `floor(49 / 49)`, so it must be exact or blurred by a function anyway.
     fn may_multiply(&self, program: &Program, quotient: usize, divisor: Value) -> bool {
         use Operation::{Erf, Erfc, Exp, Sigmoid, Tanh};
-        if let Some(constant) = self.known_f32(divisor) {
-            let is_blurred = |step: &Step| match step {
-                Step::Apply(Erf | Erfc | Exp | Sigmoid | Tanh, _) | Step::Constant(..) => true,
-                Step::Apply(_, operands) => !operands.contains(&quotient),
-            };
-            let is_output = quotient + 1 == program.inputs.len() + program.steps.len();
-            let is_power_of_two = constant.to_bits() << 9 == 0;
-            return constant.recip().is_normal()
-                && (is_power_of_two || !is_output && program.steps.iter().all(is_blurred));
-        }
-        // The sum under a softmax, which TensorFlow inverts too.
-        let applied = |value: usize| match program.steps.get(value.checked_sub(program.inputs.len())?)? {
-            Step::Apply(operation, operands) => Some((*operation, operands[operands.len() - 1])),
-            Step::Constant(..) => None,
+        let Some(constant) = self.known_f32(divisor) else { return false };
+        let is_blurred = |step: &Step| match step {
+            Step::Apply(Erf | Erfc | Exp | Sigmoid | Tanh, _) | Step::Constant(..) => true,
+            Step::Apply(_, operands) => !operands.contains(&quotient),
         };
-        let sum = applied(quotient).and_then(|(_, divisor)| applied(divisor));
-        matches!(sum, Some((Operation::RowSum, terms)) if matches!(applied(terms), Some((Exp, _))))
+        let is_output = quotient + 1 == program.inputs.len() + program.steps.len();
+        let is_power_of_two = constant.to_bits() << 9 == 0;
+        constant.recip().is_normal()
+            && (is_power_of_two || !is_output && program.steps.iter().all(is_blurred))
     }
 
     fn mask(&mut self, x: Value) -> Value {

@@ -223,6 +223,33 @@ fn softmax_matches_f64() {
 }
 
 #[test]
+fn factored_normalizations_match_their_steps() {
+    let statistics =
+        [(RowMean, &[0][..]), (Sub, &[0, 3]), (Square, &[4]), (RowMean, &[5]), (Rsqrt, &[6]), (Mul, &[7, 1])];
+    let spellings: [&[(Operation, &[usize])]; 2] = [
+        &[(Mul, &[0, 8]), (Mul, &[3, 8]), (Sub, &[2, 10]), (Add, &[9, 11])],
+        &[(Neg, &[3]), (Mul, &[8, 9]), (Add, &[10, 2]), (Mul, &[8, 0]), (Add, &[11, 12])],
+    ];
+    for (spelling, columns) in
+        spellings.into_iter().flat_map(|spelling| [7, 256].map(|columns| (spelling, columns)))
+    {
+        let steps = statistics
+            .iter()
+            .chain(spelling)
+            .map(|&(operation, operands)| Step::Apply(operation, operands.into()));
+        let (program, mut rng) =
+            (Program { inputs: vec![F32; 3], steps: steps.collect() }, Rng::with_seed(0));
+        assert_ne!(super::rewrite::rewrite(&program, &program.value_types().unwrap()), program);
+        let inputs =
+            [&[30, columns][..], &[columns], &[columns]].map(|shape| random_tensor(&mut rng, F32, shape));
+        for isa in Isa::available() {
+            let actual = evaluate(&Kernel::new(&program, isa).unwrap(), &inputs.each_ref()).unwrap();
+            assert_close(&actual, &reference(isa, &program, &inputs).unwrap(), 2e-6, (isa, &program));
+        }
+    }
+}
+
+#[test]
 fn constant_operands_keep_exact_results() {
     let x = tensor_of(F32, &[200], (0..).map(|multiple| f64::from(multiple * 41)));
     for (operation, constant) in
