@@ -1,7 +1,7 @@
 //! The order of the passes.
 
 use ir::Module;
-use runtime::Executable;
+use runtime::{Executable, Resources};
 use tensor::{Result, error};
 
 use crate::emit::{Weights, emit};
@@ -25,17 +25,27 @@ pub const LOWER: &[&str] = &[
 pub const OPTIMIZE: &[&str] = &["fold-constants", "cse", "dce", "pack-weights", "fuse", "dce"];
 
 /// Compiles the function `main`.
-pub fn compile(mut module: Module, cx: &Context, weights: &Weights) -> Result<Executable> {
+pub fn compile(
+    mut module: Module,
+    cx: &Context,
+    weights: &Weights,
+    resources: &Resources,
+) -> Result<Executable> {
     passes::run(&mut module, LOWER, cx)?;
     passes::run(&mut module, OPTIMIZE, cx)?;
-    load(module, cx, weights)
+    load(module, cx, weights, resources)
 }
 
 /// Makes the function `main` of a lowered module ready to run.
-pub fn load(mut module: Module, cx: &Context, weights: &Weights) -> Result<Executable> {
+pub fn load(
+    mut module: Module,
+    cx: &Context,
+    weights: &Weights,
+    resources: &Resources,
+) -> Result<Executable> {
     passes::run(&mut module, &["plan-buffers"], cx)?;
     let main = module.functions().find(|(name, _)| *name == MAIN);
     let (_, main) = main.ok_or_else(|| error!(NotFound, "there is no function named {MAIN}"))?;
     let program = emit(&module, module[main].regions[0], weights)?;
-    Executable::load(program, |kernel| ops::bind(kernel, cx.target.isa))
+    Executable::load(program, |kernel| ops::bind(kernel, cx.target.isa, resources))
 }

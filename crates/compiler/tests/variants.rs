@@ -57,7 +57,7 @@ impl Variant {
         }
         ir::verify(&module).unwrap_or_else(|error| panic!("{error}\n{module}"));
         let inferred = module[main].function_type().unwrap().results.clone();
-        let executable = pipeline::load(module, &cx, &Weights::default())?;
+        let executable = pipeline::load(module, &cx, &Weights::default(), &Default::default())?;
         // The second run has stale buffers to work in.
         executable.run(inputs, threads)?;
         let outputs = executable.run(inputs, threads)?;

@@ -8,7 +8,7 @@ use compiler::{Weights, pipeline};
 use formats::{Graph, ModelPath, SavedModel};
 use kernels::{Isa, Threads};
 use ops::Target;
-use runtime::Executable;
+use runtime::{Executable, Resources};
 use tensor::{Result, Tensor, bail};
 
 use crate::Options;
@@ -19,6 +19,7 @@ pub struct Source {
     pub program: Program,
     pub target: Target,
     weights: Weights,
+    resources: Resources,
 }
 
 pub enum Program {
@@ -37,7 +38,7 @@ impl Source {
             }
             ModelPath::GraphDef(file) => (Program::GraphDef(Graph::read(&file)?), file),
         };
-        Ok(Self { path, program, target, weights: Weights::default() })
+        Ok(Self { path, program, target, weights: Weights::default(), resources: Resources::default() })
     }
 
     pub fn saved_model(&self) -> Option<&SavedModel> {
@@ -66,6 +67,6 @@ impl Source {
             target: self.target,
             read_variable: &|container, name| self.read_variable(container, name),
         };
-        pipeline::compile(import::graph(self.graph(), cut)?, &cx, &self.weights)
+        pipeline::compile(import::graph(self.graph(), cut)?, &cx, &self.weights, &self.resources)
     }
 }

@@ -18,7 +18,7 @@ pub use framework::fact::{Contents, Fact};
 pub use framework::primitive::{Bind, Composite, Primitive, PrimitiveHooks};
 use hashbrown::HashMap;
 use kernels::Isa;
-use runtime::{Kernel, KernelSpec};
+use runtime::{Kernel, KernelSpec, Resources};
 use tensor::{Result, error};
 
 /// The declaration of the op of this name, such as `tf.AddV2`.
@@ -32,9 +32,9 @@ pub fn all() -> impl Iterator<Item = &'static OpDef> {
 }
 
 /// Makes the kernel of an instruction. Nothing that this refers to needs the compiler.
-pub fn bind(spec: &KernelSpec, isa: Isa) -> Result<Kernel> {
+pub fn bind(spec: &KernelSpec, isa: Isa, resources: &Resources) -> Result<Kernel> {
     let mut kernels = families::KERNELS.iter().copied().flatten().flatten();
     let kernel = kernels.find(|kernel| kernel.name == spec.name);
     let kernel = kernel.ok_or_else(|| error!(Unimplemented, "{} has no kernel", spec.name))?;
-    (kernel.bind)(&spec.attributes, &Bind { isa, operand_types: &spec.operand_types })
+    (kernel.bind)(&spec.attributes, &Bind { isa, operand_types: &spec.operand_types, resources })
 }

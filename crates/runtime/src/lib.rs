@@ -5,7 +5,9 @@
 mod bytecode;
 mod frame;
 mod machine;
+mod resources;
 
 pub use bytecode::{Instruction, KernelSpec, Operand, Program, Register};
 pub use frame::{Frame, Kernel};
 pub use machine::Executable;
+pub use resources::Resources;

@@ -77,6 +77,16 @@ impl DType {
         self.is_signed_integer() || matches!(self, Self::U8 | Self::U16 | Self::U32 | Self::U64)
     }
 
+    pub fn holds_objects(self) -> bool {
+        matches!(self, Self::Variant | Self::Resource)
+    }
+
+    /// Whether an element's bytes are its value, which those of strings and objects are not.
+    #[inline]
+    pub fn is_plain(self) -> bool {
+        self != Self::String && !self.holds_objects()
+    }
+
     /// The plain integer type that holds a quantized one. Other types hold themselves.
     #[inline]
     pub fn storage(self) -> Self {

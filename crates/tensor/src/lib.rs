@@ -3,6 +3,7 @@
 mod buffer;
 mod dtype;
 mod error;
+mod payload;
 mod recycler;
 mod shape;
 mod strings;
@@ -11,6 +12,8 @@ mod tensor;
 pub use dtype::{Bool, C64, C128, DType, Element};
 pub use error::{Code, Error, Result};
 pub use half::{bf16, f16};
+pub use payload::Object;
 pub use recycler::Recycler;
 pub use shape::{MAX_RANK, PartialShape, Shape, element_count, resolve_axis};
+pub use strings::{Strings, StringsBuilder};
 pub use tensor::{MAX_TENSOR_BYTES, Tensor};

@@ -39,7 +39,7 @@ impl Recycler {
     #[inline]
     pub fn allocate_like(&mut self, source: &Tensor, shape: &[usize]) -> Result<Tensor> {
         let mut tensor = self.allocate(source.dtype(), shape)?;
-        tensor.text.clone_from(&source.text);
+        tensor.payload.clone_from(&source.payload);
         Ok(tensor)
     }
 

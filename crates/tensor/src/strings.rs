@@ -1,9 +1,9 @@
-//! String tensors. Each element is a span of one shared text, so ops that only move elements treat strings
-//! as eight-byte values and copy no text.
+//! String tensors. Each element is a span of one shared text.
 
 use bytemuck::{Pod, Zeroable};
 use triomphe::Arc;
 
+use crate::payload::Payload;
 use crate::{DType, Result, Tensor, element_count, ensure};
 
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -13,49 +13,114 @@ struct Span {
     end: u32,
 }
 
+/// Collects the elements of a string tensor, with no allocation for each.
+#[derive(Default)]
+pub struct StringsBuilder {
+    /// What is appended here belongs to the next element, until [`Self::end_string`].
+    pub text: Vec<u8>,
+    spans: Vec<Span>,
+}
+
+impl StringsBuilder {
+    #[inline]
+    pub fn push(&mut self, string: &[u8]) {
+        self.text.extend_from_slice(string);
+        self.end_string();
+    }
+
+    #[inline]
+    pub fn end_string(&mut self) {
+        let start = self.spans.last().map_or(0, |span| span.end);
+        self.spans.push(Span { start, end: self.text.len() as u32 });
+    }
+
+    /// The number of strings so far.
+    #[inline]
+    pub fn count(&self) -> usize {
+        self.spans.len()
+    }
+
+    /// Refuses a text of over 4 GiB. A kernel whose output can dwarf its input asks as it goes.
+    #[inline]
+    pub fn check_size(&self) -> Result<()> {
+        ensure!(
+            u32::try_from(self.text.len()).is_ok(),
+            ResourceExhausted,
+            "a tensor's strings are over 4 GiB in all"
+        );
+        Ok(())
+    }
+
+    pub fn finish(self, shape: &[usize]) -> Result<Tensor> {
+        self.check_size()?;
+        let needed = element_count(shape)?;
+        ensure!(needed == self.count(), "shape {shape:?} needs {needed} strings, got {}", self.count());
+        let mut tensor = Tensor::zeros(DType::String, shape)?;
+        tensor.bytes_mut().copy_from_slice(bytemuck::cast_slice(&self.spans));
+        tensor.payload = Some(Arc::new(Payload::Text(self.text)));
+        Ok(tensor)
+    }
+}
+
+/// The elements of a string tensor, by flat index.
+#[derive(Clone, Copy)]
+pub struct Strings<'a> {
+    text: &'a [u8],
+    spans: &'a [Span],
+}
+
+impl<'a> Strings<'a> {
+    #[inline]
+    pub fn get(self, index: usize) -> &'a [u8] {
+        let span = self.spans[index];
+        &self.text[span.start as usize..span.end as usize]
+    }
+}
+
 impl Tensor {
     /// Copies byte strings, which are in row-major order. They may total 4 GiB.
     pub fn from_strings<S: AsRef<[u8]>>(
         shape: &[usize],
         strings: impl IntoIterator<Item = S>,
     ) -> Result<Self> {
-        let (mut text, mut spans) = (Vec::new(), Vec::new());
+        let mut builder = StringsBuilder::default();
         for string in strings {
-            let (start, end) = (text.len(), text.len() + string.as_ref().len());
-            ensure!(
-                u32::try_from(end).is_ok(),
-                ResourceExhausted,
-                "a tensor's strings are over 4 GiB in all"
-            );
-            text.extend_from_slice(string.as_ref());
-            spans.push(Span { start: start as u32, end: end as u32 });
+            builder.push(string.as_ref());
+            builder.check_size()?;
         }
-        let needed = element_count(shape)?;
-        ensure!(needed == spans.len(), "shape {shape:?} needs {needed} strings, got {}", spans.len());
+        builder.finish(shape)
+    }
+
+    /// A string tensor of `pieces`, which must be parts of this one's strings. No text is copied.
+    pub fn substrings<'a>(&'a self, shape: &[usize], pieces: &[&'a [u8]]) -> Result<Self> {
+        let text = self.indexed_strings()?.text;
+        ensure!(
+            element_count(shape)? == pieces.len(),
+            "shape {shape:?} cannot hold {} strings",
+            pieces.len()
+        );
         let mut tensor = Self::zeros(DType::String, shape)?;
-        tensor.bytes_mut().copy_from_slice(bytemuck::cast_slice(&spans));
-        tensor.text = Some(Arc::new(text));
+        let spans: &mut [Span] = bytemuck::cast_slice_mut(tensor.bytes_mut());
+        for (span, piece) in spans.iter_mut().zip(pieces).filter(|(_, piece)| !piece.is_empty()) {
+            let start = piece.as_ptr().addr().wrapping_sub(text.as_ptr().addr());
+            ensure!(start < text.len(), Internal, "a substring lies outside its tensor");
+            *span = Span { start: start as u32, end: (start + piece.len()) as u32 };
+        }
+        tensor.payload.clone_from(&self.payload);
         Ok(tensor)
     }
 
     /// The strings in row-major order, or an error if the elements are of another type.
+    #[inline]
     pub fn strings(&self) -> Result<impl ExactSizeIterator<Item = &[u8]> + Clone> {
-        ensure!(self.dtype() == DType::String, "expected a tensor of string, got {}", self.dtype());
-        let text = self.text.as_ref().map_or(&[][..], |text| text);
-        let spans: &[Span] = bytemuck::cast_slice(self.bytes());
-        Ok(spans.iter().map(move |span| &text[span.start as usize..span.end as usize]))
+        let strings = self.indexed_strings()?;
+        Ok((0..self.len()).map(move |index| strings.get(index)))
     }
 
-    /// Copies string tensors into one text, so that elements can be moved from all of them into one result.
-    pub fn with_common_text(tensors: &[&Self]) -> Result<Vec<Self>> {
-        let strings = tensors.iter().map(|tensor| tensor.strings()).collect::<Result<Vec<_>>>()?;
-        let total = strings.iter().map(ExactSizeIterator::len).sum();
-        let all = Self::from_strings(&[total], strings.into_iter().flatten())?;
-        let mut end = 0;
-        let views = tensors.iter().map(|tensor| {
-            end += tensor.len();
-            all.clone().subrange(end - tensor.len(), tensor.shape())
-        });
-        views.collect()
+    #[inline]
+    pub fn indexed_strings(&self) -> Result<Strings<'_>> {
+        ensure!(self.dtype() == DType::String, "expected a tensor of string, got {}", self.dtype());
+        let text = if let Some(Payload::Text(text)) = self.payload.as_deref() { &text[..] } else { &[] };
+        Ok(Strings { text, spans: bytemuck::cast_slice(self.bytes()) })
     }
 }

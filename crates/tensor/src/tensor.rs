@@ -4,6 +4,7 @@ use std::hash::{Hash, Hasher};
 use triomphe::Arc;
 
 use crate::buffer::Buffer;
+use crate::payload::Payload;
 use crate::{DType, Element, Result, Shape, bail, dispatch, element_count, ensure};
 
 /// The largest tensor, 64 GiB.
@@ -21,8 +22,7 @@ pub struct Tensor {
     shape: Shape,
     len: usize,
     pub(crate) data: Data,
-    /// The bytes that the elements of a string tensor are spans of.
-    pub(crate) text: Option<Arc<Vec<u8>>>,
+    pub(crate) payload: Option<Arc<Payload>>,
 }
 
 #[derive(Clone)]
@@ -52,7 +52,7 @@ impl Tensor {
             size @ ..=MAX_TENSOR_BYTES => Data::whole(allocate(size)?),
             _ => bail!(ResourceExhausted, "a {dtype} tensor of shape {shape:?} is over the limit of 64 GiB"),
         };
-        Ok(Self { dtype, shape: Shape::from_slice(shape), len, data, text: None })
+        Ok(Self { dtype, shape: Shape::from_slice(shape), len, data, payload: None })
     }
 
     /// A tensor of zeros, or of empty strings.
@@ -214,14 +214,13 @@ impl Tensor {
     pub fn duplicate(&self) -> Result<Self> {
         let mut copy = Self::zeros(self.dtype, &self.shape)?;
         copy.bytes_mut().copy_from_slice(self.bytes());
-        copy.text.clone_from(&self.text);
+        copy.payload.clone_from(&self.payload);
         Ok(copy)
     }
 }
 
 fn check_plain_bytes(dtype: DType, shape: &[usize], bytes: &[u8]) -> Result<()> {
-    let is_plain = !matches!(dtype, DType::String | DType::Resource | DType::Variant);
-    ensure!(is_plain, "a {dtype} tensor cannot be made from raw bytes");
+    ensure!(dtype.is_plain(), "a {dtype} tensor cannot be made from raw bytes");
     let (needed, size) = (element_count(shape)?, dtype.size());
     ensure!(
         needed.checked_mul(size) == Some(bytes.len()),
@@ -236,7 +235,7 @@ impl Default for Tensor {
     #[inline]
     fn default() -> Self {
         let shape = Shape::from_buf_and_len([0; 5], 1);
-        Self { dtype: DType::F32, shape, len: 0, data: Data::Inline(Default::default()), text: None }
+        Self { dtype: DType::F32, shape, len: 0, data: Data::Inline(Default::default()), payload: None }
     }
 }
 
@@ -245,8 +244,15 @@ impl PartialEq for Tensor {
         if self.dtype != other.dtype || self.shape != other.shape {
             return false;
         }
-        match (self.strings(), other.strings()) {
-            (Ok(ours), Ok(theirs)) => ours.eq(theirs),
+        let address =
+            |object: Option<&crate::Object>| object.map(|object| std::sync::Arc::as_ptr(object).addr());
+        match self.dtype {
+            DType::String => self.strings().into_iter().flatten().eq(other.strings().into_iter().flatten()),
+            dtype if dtype.holds_objects() => {
+                let [ours, theirs] =
+                    [self, other].map(|tensor| tensor.objects().into_iter().flatten().map(address));
+                ours.eq(theirs)
+            }
             _ => std::ptr::eq(self.bytes(), other.bytes()) || self.bytes() == other.bytes(),
         }
     }
@@ -259,9 +265,9 @@ impl Hash for Tensor {
     fn hash<H: Hasher>(&self, state: &mut H) {
         const SAMPLE: usize = 128;
         (self.dtype, &self.shape).hash(state);
-        if let Ok(strings) = self.strings() {
-            strings.take(SAMPLE).for_each(|string| string.hash(state));
-        } else {
+        if self.dtype == DType::String {
+            self.strings().into_iter().flatten().take(SAMPLE).for_each(|string| string.hash(state));
+        } else if self.dtype.is_plain() {
             let bytes = self.bytes();
             let sample = bytes.len().min(SAMPLE);
             (&bytes[..sample], &bytes[bytes.len() - sample..]).hash(state);

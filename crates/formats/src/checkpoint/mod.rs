@@ -154,7 +154,7 @@ impl Checkpoint {
         let mut tensor = Tensor::zeros(dtype, &wanted.shape())?;
         if dtype == DType::String {
             // The target joins the parts in one text, so that its spans can be copied from theirs.
-            values = Tensor::with_common_text(&values.iter().chain([&tensor]).collect::<Vec<_>>())?;
+            values = Tensor::with_common_payload(&values.iter().chain([&tensor]).collect::<Vec<_>>())?;
             tensor = values[parts.len()].duplicate()?;
         }
         for ((slice, _), values) in parts.iter().zip(values) {

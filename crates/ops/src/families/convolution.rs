@@ -78,7 +78,7 @@ impl Primitive for Convolve {
         b.op_results(Self { sliding, depthwise: self.depthwise }, &[x, operands[1]]).map(Some)
     }
 
-    fn bind(self, &Bind { isa, operand_types }: &Bind) -> Result<Kernel> {
+    fn bind(self, &Bind { isa, operand_types, .. }: &Bind) -> Result<Kernel> {
         ensure!(
             operand_types[0] == DType::F32,
             Unimplemented,

@@ -124,7 +124,7 @@ impl AttributeValue for Step {
 pub fn constant_step(tensor: &Tensor) -> Option<Step> {
     let mut bits = [0; 8];
     bits.get_mut(..tensor.bytes().len())?.copy_from_slice(tensor.bytes());
-    (tensor.rank() == 0 && tensor.dtype() != DType::String)
+    (tensor.rank() == 0 && tensor.dtype().is_plain())
         .then(|| Step::Constant(tensor.dtype(), u64::from_le_bytes(bits)))
 }
 

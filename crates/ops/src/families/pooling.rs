@@ -26,7 +26,7 @@ impl Primitive for Pool {
         results[0].set_shape(self.shape(operands[0].dims()?).ok()?)
     }
 
-    fn bind(self, &Bind { isa, operand_types }: &Bind) -> Result<Kernel> {
+    fn bind(self, &Bind { isa, operand_types, .. }: &Bind) -> Result<Kernel> {
         ensure!(
             operand_types[0] == DType::F32,
             Unimplemented,

@@ -74,7 +74,7 @@ impl Primitive for Reduce {
             .transpose()
     }
 
-    fn bind(self, &Bind { isa, operand_types }: &Bind) -> Result<Kernel> {
+    fn bind(self, &Bind { isa, operand_types, .. }: &Bind) -> Result<Kernel> {
         let (reduction, dtype) = (self.reduction, operand_types[0]);
         ensure!(reduction.accepts(dtype), Unimplemented, "{reduction} of {dtype} is not supported");
         Ok(Kernel::new(move |frame| {

@@ -22,6 +22,8 @@ pub enum Contents {
     Constant(Tensor),
     /// The elements of a small integer tensor that is computed from shapes.
     Symbolic(Dims),
+    /// The shape of every element of a list, or `None` if it is certain to have no elements set.
+    List(Option<Dims>),
 }
 
 impl Fact {
@@ -86,6 +88,7 @@ impl Fact {
             Contents::Unknown => Some(Dims::from_elem(Dim::UNKNOWN, count)),
             Contents::Constant(_) => Some(self.integers()?.into_iter().map(Dim::constant).collect()),
             Contents::Symbolic(elements) => Some(elements.clone()),
+            Contents::List(_) => None,
         }
     }
 

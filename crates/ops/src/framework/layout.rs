@@ -4,7 +4,7 @@ use kernels::Isa;
 use kernels::movement::{self, View};
 use runtime::Frame;
 use smallvec::SmallVec;
-use tensor::{DType, Result, Tensor};
+use tensor::{Result, Tensor};
 
 pub type Strides = SmallVec<[isize; 6]>;
 
@@ -78,10 +78,10 @@ pub fn copy(
 /// Calls `body` with tensors of one type whose elements can all be moved into a result allocated like the first.
 #[inline]
 pub fn mix<R>(tensors: &[&Tensor], body: impl FnOnce(&[&Tensor]) -> Result<R>) -> Result<R> {
-    if tensors[0].dtype() != DType::String {
+    if tensors[0].dtype().is_plain() {
         return body(tensors);
     }
-    body(&Tensor::with_common_text(tensors)?.iter().collect::<Vec<_>>())
+    body(&Tensor::with_common_payload(tensors)?.iter().collect::<Vec<_>>())
 }
 
 /// Joins tensors that agree in their axes before `axis` into one of the given shape.

@@ -2,7 +2,7 @@
 
 use ir::{Attributes, Value};
 use kernels::Isa;
-use runtime::Kernel;
+use runtime::{Kernel, Resources};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tensor::{DType, Result, error};
@@ -43,6 +43,7 @@ pub trait Primitive: Declaration + Serialize + DeserializeOwned {
 pub struct Bind<'a> {
     pub isa: Isa,
     pub operand_types: &'a [DType],
+    pub resources: &'a Resources,
 }
 
 pub fn expand<T: Composite>(attributes: &Attributes, b: &mut Builder, operands: &[Value]) -> Result<Values> {

@@ -71,11 +71,15 @@ impl Builder<'_> {
         operands: &[Value],
         results: &[Fact],
     ) -> Option<Vec<Tensor>> {
+        if results.iter().any(|fact| fact.dtype.holds_objects()) {
+            return None;
+        }
         if let Some(inferred) = results.iter().map(inferred_constant).collect() {
             return Some(inferred);
         }
         let tensors: Vec<_> =
             operands.iter().map(|&value| self.fact(value).constant().cloned()).collect::<Option<_>>()?;
+        // A result whose size depends on the data, as `Where`'s does, is not risked.
         let produced = results.iter().try_fold(0_usize, |total, fact| total.checked_add(fact.count()?))?;
         let consumed: usize = tensors.iter().map(Tensor::len).sum();
         (produced <= consumed + MAX_FOLDED_GROWTH)
@@ -90,8 +94,11 @@ impl Builder<'_> {
         result_count: usize,
     ) -> Option<Vec<Tensor>> {
         let operand_types: Vec<_> = operands.iter().map(Tensor::dtype).collect();
-        let kernel =
-            (hooks.bind)(attributes, &Bind { isa: self.target.isa, operand_types: &operand_types }).ok()?;
+        let kernel = (hooks.bind)(
+            attributes,
+            &Bind { isa: self.target.isa, operand_types: &operand_types, resources: &Default::default() },
+        )
+        .ok()?;
         kernel.evaluate(operands, result_count, self.target.threads).ok()
     }
 }
