@@ -15,7 +15,8 @@ Array = NDArray[np.float64]
 
 def points(low: float, high: float) -> Array:
     """Chebyshev points, which crowd at the ends, where the error of a fit swings fastest."""
-    return low + (high - low) * (1 - np.cos(np.pi * (np.arange(4000) + 0.5) / 4000)) / 2
+    unit: Array = (1 - np.cos(np.pi * (np.arange(4000) + 0.5) / 4000)) / 2
+    return low + (high - low) * unit
 
 
 def fit(t: Array, y: Array, scale: Array, degrees: tuple[int, int], first: float | None) -> list[Array]:
