@@ -93,7 +93,6 @@ pub(super) unsafe fn multiply_one_strip(isa: Isa, a: Matrix, packed: &[f32], lay
         first_row: 0,
         first_column: 0,
         columns: layout.columns,
-
         resume: false,
         complete: true,
     };
@@ -242,7 +241,6 @@ impl Product<'_> {
                 first_row: row,
                 first_column: self.first_column + columns.start,
                 columns: columns.len(),
-
                 resume: depth.start > 0,
                 complete: depth.end == self.layout.depth,
             };

@@ -176,9 +176,9 @@ impl Strip<'_> {
         let first_weights = self.panels.start.wrapping_add(first_panel * panel_stride + skip * row_stride);
         let offsets: [usize; V] =
             array::from_fn(|v| v / panel_vectors * panel_stride + v % panel_vectors * S::LANES);
-        // Low tiles are few, so each must fetch more. The fewest rows outrun any prefetch.
+        // Low tiles come one or two to a block, so each fetches more. The lowest outrun any prefetch.
         let lines = (2 * V * S::LANES).div_ceil(LINE_LEN);
-        let prefetches = if R <= FEW_ROWS { 0 } else { lines.div_ceil(if R == HEIGHT { 4 } else { 1 }) };
+        let prefetches = if R <= FEW_ROWS { 0 } else { lines.div_ceil(if R + 1 >= HEIGHT { 4 } else { 2 }) };
         let prefetch_step = (R * self.prefetch.rate).min(prefetches * LINE_LEN * size_of::<f32>());
         for tile in 0..self.tiles {
             let row_offset = (self.first_row + tile * R) * self.output.row_stride;
