@@ -50,7 +50,9 @@ def record(case):
             "fetches": [fetch.name for fetch in fetches],
         }
         try:
-            outputs = session.run(tf.nest.flatten(case.equivalent(*feeds)) if case.equivalent else fetches, feeds)
+            outputs = session.run(
+                tf.nest.flatten(case.equivalent(*feeds)) if case.equivalent else fetches, feeds
+            )
         except tf.errors.OpError as error:
             if not case.fails:
                 raise

@@ -4,13 +4,14 @@ use std::sync::{Mutex, PoisonError};
 
 use cranelift_entity::SecondaryMap;
 use hashbrown::{HashMap, HashSet};
-use ir::{Block, Module, OpData, Value};
+use ir::{Module, Op, OpData, Value};
+use ops::families::control::Flow;
 use ops::families::graph::Const;
 use ops::{AttributeValue, Behavior, Declaration};
-use runtime::{Instruction, KernelSpec, Operand, Program, Register};
+use runtime::{Action, Block, Instruction, KernelSpec, Operand, Program, Register};
 use tensor::{DType, Result, Tensor, bail, error};
 
-use crate::passes::{REGISTERS, RELEASED};
+use crate::passes::{REGISTERS, RELEASED, all_operands};
 
 /// The constants of a model's plans, so that plans with equal weights hold them once.
 #[derive(Default)]
@@ -26,27 +27,19 @@ impl Weights {
     }
 }
 
-pub fn emit(module: &Module, body: Block, weights: &Weights) -> Result<Program> {
-    let mut emitter = Emitter { module, places: SecondaryMap::new(), program: Program::default() };
-    emitter.define(&module[body].arguments, 0..);
-    for &op in &module[body].ops {
-        let data = &module[op];
-        let emitted = match &*data.name {
-            Const::NAME => {
-                Const::read(&data.attributes).map(|op| emitter.constant(data, weights.share(op.value)))
-            }
-            Module::RETURN => emitter.operands(data).map(|results| emitter.program.results = results),
-            _ => emitter.instruction(data),
-        };
-        emitted.map_err(|error| error.at(&data.location))?;
-    }
-    Ok(emitter.program)
+pub fn emit(module: &Module, body: ir::Block, weights: &Weights) -> Result<Program> {
+    let mut emitter =
+        Emitter { module, weights, places: SecondaryMap::new(), constants: Vec::new(), register_count: 0 };
+    let body = emitter.block(body, &Vec::from_iter(0..module[body].arguments.len() as Register))?;
+    Ok(Program { constants: emitter.constants, register_count: emitter.register_count, body })
 }
 
 struct Emitter<'m> {
     module: &'m Module,
+    weights: &'m Weights,
     places: SecondaryMap<Value, Option<Operand>>,
-    program: Program,
+    constants: Vec<Tensor>,
+    register_count: usize,
 }
 
 fn registers(data: &OpData, attribute: &str) -> Result<Vec<Register>> {
@@ -56,22 +49,46 @@ fn registers(data: &OpData, attribute: &str) -> Result<Vec<Register>> {
 }
 
 impl Emitter<'_> {
-    fn define(&mut self, values: &[Value], registers: impl Iterator<Item = Register>) {
-        for (&value, register) in values.iter().zip(registers) {
+    fn block(&mut self, block: ir::Block, arguments: &[Register]) -> Result<Block> {
+        let module = self.module;
+        self.define(&module[block].arguments, arguments);
+        let Some((&terminator, ops)) = module[block].ops.split_last() else { bail!("a block is empty") };
+        let mut instructions = Vec::new();
+        for &op in ops {
+            if module[op].name == Const::NAME {
+                self.constant(&module[op])?;
+            } else {
+                instructions.push(self.instruction(op)?);
+            }
+        }
+        let results = self.operands(terminator)?;
+        // Those that are moved out leave nothing to release.
+        let mut released = registers(&module[terminator], RELEASED)?;
+        let moved: HashSet<_> = results
+            .iter()
+            .filter_map(|&result| if let Operand::LastUse(register) = result { Some(register) } else { None })
+            .collect();
+        released.retain(|register| !moved.contains(register));
+        Ok(Block { instructions, results, released })
+    }
+
+    fn define(&mut self, values: &[Value], registers: &[Register]) {
+        for (&value, &register) in values.iter().zip(registers) {
             self.places[value] = Some(Operand::Register(register));
-            self.program.register_count = self.program.register_count.max(register as usize + 1);
+            self.register_count = self.register_count.max(register as usize + 1);
         }
     }
 
-    fn constant(&mut self, data: &OpData, tensor: Tensor) {
-        self.places[data.results[0]] = Some(Operand::Constant(self.program.constants.len() as u32));
-        self.program.constants.push(tensor);
+    fn constant(&mut self, data: &OpData) -> Result<()> {
+        self.places[data.results[0]] = Some(Operand::Constant(self.constants.len() as u32));
+        self.constants.push(self.weights.share(Const::read(&data.attributes)?.value));
+        Ok(())
     }
 
-    fn operands(&self, data: &OpData) -> Result<Vec<Operand>> {
-        let released: HashSet<_> = registers(data, RELEASED)?.into_iter().collect();
+    fn operands(&self, op: Op) -> Result<Vec<Operand>> {
+        let released: HashSet<_> = registers(&self.module[op], RELEASED)?.into_iter().collect();
         let mut uses = HashMap::<Value, usize>::new();
-        data.operands.iter().for_each(|&value| *uses.entry(value).or_default() += 1);
+        all_operands(self.module, op).into_iter().for_each(|value| *uses.entry(value).or_default() += 1);
         let operand = |&value: &Value| match self.places[value] {
             // An op that reads a value twice cannot move it out for either.
             Some(Operand::Register(register)) if uses[&value] == 1 && released.contains(&register) => {
@@ -79,27 +96,34 @@ impl Emitter<'_> {
             }
             place => place.ok_or_else(|| error!(Internal, "an operand is not defined")),
         };
-        data.operands.iter().map(operand).collect()
+        self.module[op].operands.iter().map(operand).collect()
     }
 
-    fn instruction(&mut self, data: &OpData) -> Result<()> {
+    fn instruction(&mut self, op: Op) -> Result<Instruction> {
+        let data = &self.module[op];
+        let results = registers(data, REGISTERS)?;
+        let flow = Flow::of(self.module, op);
+        let mut region = |index: usize| self.block(data.regions[index], &results);
+        let action = match flow {
+            Some(Flow::If) => Action::If(Box::new([region(0)?, region(1)?])),
+            Some(Flow::Case) => Action::Case((0..data.regions.len()).map(region).collect::<Result<_>>()?),
+            Some(Flow::While) => Action::While(Box::new([region(0)?, region(1)?])),
+            None => Action::Kernel(self.kernel(data).map_err(|error| error.at(&data.location))?),
+        };
+        self.define(&data.results, &results);
+        let (operands, released) = (self.operands(op)?, registers(data, RELEASED)?);
+        Ok(Instruction { action, operands, results, released, location: data.location.to_string() })
+    }
+
+    fn kernel(&self, data: &OpData) -> Result<KernelSpec> {
         let Some(Behavior::Primitive(hooks)) = ops::find(&data.name).map(|def| &def.behavior) else {
             bail!(Unimplemented, "this use of {} is not supported", data.name)
         };
         let dtype = |&value: &Value| self.module[value].ty.dtype().unwrap_or(DType::Variant);
-        let instruction = Instruction {
-            kernel: KernelSpec {
-                name: data.name.to_string(),
-                attributes: (hooks.encode)(&data.attributes)?,
-                operand_types: data.operands.iter().map(dtype).collect(),
-            },
-            operands: self.operands(data)?,
-            results: registers(data, REGISTERS)?,
-            released: registers(data, RELEASED)?,
-            location: data.location.to_string(),
-        };
-        self.define(&data.results, instruction.results.iter().copied());
-        self.program.instructions.push(instruction);
-        Ok(())
+        Ok(KernelSpec {
+            name: data.name.to_string(),
+            attributes: (hooks.encode)(&data.attributes)?,
+            operand_types: data.operands.iter().map(dtype).collect(),
+        })
     }
 }

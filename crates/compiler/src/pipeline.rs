@@ -12,10 +12,12 @@ use crate::passes::{self, Context};
 pub const LOWER: &[&str] = &[
     "tf-executor-graph-pruning",
     "tf-executor-to-functional-conversion",
+    "tf-functional-control-flow-to-regions",
     "inline",
     "symbol-dce",
     "dce",
     "expand",
+    "forward-invariants",
     "dce",
     "freeze-variables",
     "dce",

@@ -7,7 +7,7 @@ mod frame;
 mod machine;
 mod resources;
 
-pub use bytecode::{Instruction, KernelSpec, Operand, Program, Register};
+pub use bytecode::{Action, Block, Instruction, KernelSpec, Operand, Program, Register};
 pub use frame::{Frame, Kernel};
-pub use machine::Executable;
+pub use machine::{Executable, Interrupt, is_true};
 pub use resources::Resources;

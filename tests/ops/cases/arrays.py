@@ -43,7 +43,9 @@ def strided_slices(draw):
             if role != "range":
                 masks[f"{role}_mask"] = masks.get(f"{role}_mask", 0) | 1 << at
                 begin[at], strides[at] = draw.integers(-3, 3), 1
-        yield op("StridedSlice", input=x, begin=begin, end=draw.integers(-6, 6, count), strides=strides, **masks)
+        yield op(
+            "StridedSlice", input=x, begin=begin, end=draw.integers(-6, 6, count), strides=strides, **masks
+        )
     one = {"end": i32([4]), "strides": i32([1])}
     yield refused(op("StridedSlice", input=x, begin=i32([3]), shrink_axis_mask=1, **one))
     yield refused(op("StridedSlice", input=x, begin=i32([0, 0]), **one))
@@ -95,7 +97,14 @@ def repeats(draw):
     yield op("Range", start=i64(0), limit=i64(5), delta=i64(1))
     yield op("Range", start=f32(0.1), limit=f32(1), delta=f32(0.15))
     for axis in (-1, 0, 1):
-        yield op("OneHot", indices=i64([[0, 3], [-1, 2]]), depth=i32(3), on_value=f32(2), off_value=f32(-1), axis=axis)
+        yield op(
+            "OneHot",
+            indices=i64([[0, 3], [-1, 2]]),
+            depth=i32(3),
+            on_value=f32(2),
+            off_value=f32(-1),
+            axis=axis,
+        )
     yield refused(op("BroadcastTo", input=draw(3), shape=i32([2, 4])))
     yield refused(op("Fill", dims=i32([-1]), value=f32(0)))
     yield refused(op("Range", start=i32(0), limit=i32(3), delta=i32(0)))
@@ -109,7 +118,9 @@ def permutations(draw):
     yield op("DepthToSpace", input=draw(2, 2, 3, 8), block_size=2)
     yield op("SpaceToDepth", input=draw(2, 3, 6, 2), block_size=3)
     yield refused(op("DepthToSpace", input=draw(1, 2, 2, 6), block_size=2))
-    yield op("SpaceToBatchND", input=draw(2, 3, 4, 2), block_shape=i32([2, 3]), paddings=i32([[1, 0], [1, 1]]))
+    yield op(
+        "SpaceToBatchND", input=draw(2, 3, 4, 2), block_shape=i32([2, 3]), paddings=i32([[1, 0], [1, 1]])
+    )
     yield op("BatchToSpaceND", input=draw(12, 2, 2, 2), block_shape=i32([2, 3]), crops=i32([[1, 0], [1, 1]]))
     yield refused(op("SpaceToBatchND", input=draw(1, 3, 1), block_shape=[2], paddings=i32([[0, 0]])))
 

@@ -27,7 +27,9 @@ def matrix_products(draw):
     for left in (False, True):
         for right in (False, True):
             a, b = draw(7, 9), draw(9, 18)
-            yield op("MatMul", a=a.T if left else a, b=b.T if right else b, transpose_a=left, transpose_b=right)
+            yield op(
+                "MatMul", a=a.T if left else a, b=b.T if right else b, transpose_a=left, transpose_b=right
+            )
     for dtype in (np.float64, np.int32, np.complex64):
         yield op("MatMul", a=draw(2, 3, dtype=dtype), b=draw(3, 4, dtype=dtype))
     yield op("MatMul", a=draw(2, 0), b=draw(0, 3))
@@ -54,10 +56,14 @@ def windows(draw):
     for padding in ({"padding": "SAME"}, {"padding": "VALID"}, explicit):
         for strides in (ones, twos):
             yield op("Conv2D", input=x, filter=draw(3, 2, 4, 5), strides=strides, **padding)
-            yield op("DepthwiseConv2dNative", input=x, filter=draw(3, 3, 4, strides[1]), strides=strides, **padding)
+            yield op(
+                "DepthwiseConv2dNative", input=x, filter=draw(3, 3, 4, strides[1]), strides=strides, **padding
+            )
             yield op("MaxPool", input=x, ksize=[1, 3, 2, 1], strides=strides, **padding)
     yield op("Conv2D", input=x, filter=draw(2, 2, 2, 6), strides=ones, padding="SAME", dilations=[1, 2, 3, 1])
-    nchw = op("Conv2D", input=x, filter=draw(2, 1, 7, 3), strides=[1, 1, 2, 1], padding="SAME", data_format="NCHW")
+    nchw = op(
+        "Conv2D", input=x, filter=draw(2, 1, 7, 3), strides=[1, 1, 2, 1], padding="SAME", data_format="NCHW"
+    )
     yield replace(nchw, equivalent=through_channels_last)
     yield op("Conv2D", input=x[:0], filter=draw(1, 1, 4, 3), strides=ones, padding="VALID")
     volume, steps = draw(1, 4, 5, 3, 2), [1, 2, 1, 2, 1]
@@ -74,7 +80,9 @@ def windows(draw):
 
 def residual_block(x, kernel, scale, offset, mean, variance):
     y = tf.nn.conv2d(tf.pad(x, [[0, 0], [1, 1], [1, 1], [0, 0]]), kernel, 1, "VALID")
-    y = tf.raw_ops.FusedBatchNormV3(x=y, scale=scale, offset=offset, mean=mean, variance=variance, is_training=False)
+    y = tf.raw_ops.FusedBatchNormV3(
+        x=y, scale=scale, offset=offset, mean=mean, variance=variance, is_training=False
+    )
     return tf.nn.relu6(y[0] + x)
 
 

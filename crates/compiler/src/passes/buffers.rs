@@ -4,52 +4,97 @@
 //! dies with it, and the machine recycles the buffers of the others.
 
 use cranelift_entity::SecondaryMap;
-use ir::{Block, Module, Value};
+use hashbrown::{HashMap, HashSet};
+use ir::{Block, Module, Op, Value};
+use ops::families::control::Flow;
 use ops::families::graph::Const;
 use ops::{AttributeValue, Declaration};
 use tensor::Result;
 
-use super::users::users_in;
+use super::users::all_operands;
 use super::{Context, for_each_body};
 
-/// The registers of an op's results. A function's arguments take the first ones, and constants none.
+/// The registers of an op's results. A function's arguments take the first ones, the arguments of a loop's
+/// regions take those of its results, and constants take none.
 pub const REGISTERS: &str = "_registers";
 /// The registers that are dead after an op.
 pub const RELEASED: &str = "_released";
 
 pub fn run(module: &mut Module, _: &Context) -> Result<()> {
-    for_each_body(module, plan)
+    for_each_body(module, |module, body| {
+        let mut planner = Planner::default();
+        let arguments = module[body].arguments.clone();
+        planner.assign(&arguments);
+        planner.plan(module, body, HashSet::from_iter(arguments));
+        Ok(())
+    })
 }
 
-fn plan(module: &mut Module, body: Block) -> Result<()> {
-    let users = users_in(module, body);
-    let mut registers = SecondaryMap::<Value, Option<usize>>::new();
-    module[body]
-        .arguments
-        .iter()
-        .enumerate()
-        .for_each(|(index, &argument)| registers[argument] = Some(index));
-    let (mut free, mut count) = (Vec::new(), module[body].arguments.len());
-    for op in module[body].ops.clone() {
-        let data = &mut module[op];
-        if data.name == Const::NAME {
-            continue;
-        }
-        let mut assign = |&result: &Value| {
-            let register = free.pop().unwrap_or(count);
-            count = count.max(register + 1);
-            *registers[result].insert(register)
+#[derive(Default)]
+struct Planner {
+    registers: SecondaryMap<Value, usize>,
+    free: Vec<usize>,
+    count: usize,
+}
+
+impl Planner {
+    fn assign(&mut self, values: &[Value]) -> Vec<usize> {
+        let assign = |&value: &Value| {
+            self.registers[value] = self.free.pop().unwrap_or(self.count);
+            self.count = self.count.max(self.registers[value] + 1);
+            self.registers[value]
         };
-        let assigned: Vec<_> = data.results.iter().map(&mut assign).collect();
-        let dying = data
-            .operands
-            .iter()
-            .chain(&data.results)
-            .filter(|&&value| users[value].last().is_none_or(|&last| last == op));
-        let released: Vec<_> = dying.filter_map(|&value| registers[value].take()).collect();
-        data.attributes.set(REGISTERS, assigned.write());
-        data.attributes.set(RELEASED, released.write());
-        free.extend(released);
+        values.iter().map(assign).collect()
     }
-    Ok(())
+
+    /// `lent` are the values from outside the block that nothing needs after it. They die at their last use
+    /// here, but their registers are not this block's to hand out.
+    fn plan(&mut self, module: &mut Module, block: Block, mut lent: HashSet<Value>) {
+        let ops: Vec<Op> =
+            module[block].ops.iter().copied().filter(|&op| module[op].name != Const::NAME).collect();
+        let uses: Vec<_> = ops.iter().map(|&op| all_operands(module, op)).collect();
+        let last_user: HashMap<Value, Op> = ops
+            .iter()
+            .zip(&uses)
+            .flat_map(|(&op, uses)| uses.iter().map(move |&value| (value, op)))
+            .collect();
+        let mut own = HashSet::new();
+        for (op, uses) in ops.into_iter().zip(uses) {
+            let results = module[op].results.clone();
+            let assigned = self.assign(&results);
+            own.extend(results.iter().copied());
+            let ends_here = |value: &Value| last_user.get(value).is_none_or(|&last| last == op);
+            let (mut dying, mut freed) = (Vec::new(), Vec::new());
+            for value in uses.into_iter().chain(results).filter(ends_here) {
+                let is_own = own.remove(&value);
+                freed.extend(is_own.then_some(self.registers[value]));
+                dying.extend((is_own || lent.remove(&value)).then_some(value));
+            }
+            self.plan_regions(module, op, &dying);
+            let released: Vec<_> = dying.iter().map(|&value| self.registers[value]).collect();
+            module[op].attributes.set(REGISTERS, assigned.write());
+            module[op].attributes.set(RELEASED, released.write());
+            self.free.extend(freed);
+        }
+    }
+
+    /// A branch runs once, so it may use up the values that die with it. A loop's body may use up only the
+    /// carried values, and its condition nothing.
+    fn plan_regions(&mut self, module: &mut Module, op: Op, dying: &[Value]) {
+        let flow = Flow::of(module, op);
+        for (position, region) in module[op].regions.clone().into_iter().enumerate() {
+            let arguments = &module[region].arguments;
+            arguments
+                .iter()
+                .zip(&module[op].results)
+                .for_each(|(&argument, &result)| self.registers[argument] = self.registers[result]);
+            let lent = match (flow, position) {
+                (Some(Flow::If | Flow::Case), _) => dying,
+                (Some(Flow::While), 1) => arguments,
+                _ => &[],
+            };
+            let lent = lent.iter().copied().collect();
+            self.plan(module, region, lent);
+        }
+    }
 }

@@ -16,13 +16,21 @@ use super::{Context, for_each_body};
 pub fn run(module: &mut Module, cx: &Context) -> Result<()> {
     for_each_body(module, |module, body| {
         let users = users_in(module, body);
-        let mut groups = find_groups(module, body, &users);
+        let mut blocks = vec![body];
+        module.walk(body, &mut |op| blocks.extend(&module[op].regions));
+        let mut groups: HashMap<_, _> =
+            blocks.iter().flat_map(|&block| find_groups(module, block, &users)).collect();
+        let homes: Homes =
+            blocks.iter().flat_map(|&block| module[block].ops.iter().map(move |&op| (op, block))).collect();
         // Only a group's last op is replaced. The others are dead after that.
         Builder::rewrite(module, body, cx.target, Mode::Verbatim, |b, op| {
-            groups.remove(&op).map(|group| build(b, &users, group.members)).transpose()
+            groups.remove(&op).map(|group| build(b, &users, &homes, group.members)).transpose()
         })
     })
 }
+
+/// The block that each op stands in.
+type Homes = HashMap<Op, Block>;
 
 /// Ops of which only the last has a result that is used outside.
 #[derive(Default)]
@@ -102,7 +110,7 @@ fn open_product(
     (is_open && is_private).then_some((op, def))
 }
 
-fn build(b: &mut Builder, users: &Users, mut members: Vec<Op>) -> Result<Values> {
+fn build(b: &mut Builder, users: &Users, homes: &Homes, mut members: Vec<Op>) -> Result<Values> {
     members.reverse();
     let module = b.module();
     let is_inner = |value| module.defining_op(value).is_some_and(|op| members.contains(&op));
@@ -117,7 +125,10 @@ fn build(b: &mut Builder, users: &Users, mut members: Vec<Op>) -> Result<Values>
         .iter()
         .enumerate()
         .filter_map(|(at, &input)| Some((at, open_product(module, users, &members, input)?)));
-    let product = products.max_by_key(|(_, (op, _))| *op);
+    // One from outside a loop would be computed again on each trip.
+    let product = products
+        .filter(|(_, (op, _))| homes.get(op) == homes.get(&members[0]))
+        .max_by_key(|(_, (op, _))| *op);
     if let Some((at, _)) = product {
         inputs.swap(0, at);
     }

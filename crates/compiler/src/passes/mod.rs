@@ -10,6 +10,7 @@ mod fuse;
 mod graph_pruning;
 mod inline;
 mod pack;
+mod regions;
 mod replacements;
 mod simplify;
 mod symbol_dce;
@@ -19,6 +20,7 @@ pub(crate) use buffers::{REGISTERS, RELEASED};
 use ir::{Block, Module, Op};
 use ops::{Builder, Mode, Target, Values};
 use tensor::{Result, Tensor, error};
+pub(crate) use users::all_operands;
 
 /// Gives the value of the variable with this container and shared name.
 pub type ReadVariable<'a> = dyn Fn(&str, &str) -> Result<Tensor> + 'a;
@@ -39,6 +41,7 @@ pub const PASSES: &[Pass] = &[
     Pass { name: "dce", run: dce::run },
     Pass { name: "expand", run: expand::run },
     Pass { name: "fold-constants", run: simplify::fold_constants },
+    Pass { name: "forward-invariants", run: regions::forward_invariants },
     Pass { name: "freeze-variables", run: freeze::run },
     Pass { name: "fuse", run: fuse::run },
     Pass { name: "infer-shapes", run: simplify::infer_shapes },
@@ -48,6 +51,7 @@ pub const PASSES: &[Pass] = &[
     Pass { name: "symbol-dce", run: symbol_dce::run },
     Pass { name: "tf-executor-graph-pruning", run: graph_pruning::run },
     Pass { name: "tf-executor-to-functional-conversion", run: executor_to_functional::run },
+    Pass { name: "tf-functional-control-flow-to-regions", run: regions::from_functions },
 ];
 
 /// Runs the passes with these names, in order.

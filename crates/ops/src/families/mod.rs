@@ -3,6 +3,7 @@
 pub mod activation;
 pub mod arithmetic;
 pub mod contraction;
+pub mod control;
 pub mod convolution;
 pub mod elementwise;
 pub mod gather;
@@ -28,6 +29,7 @@ tables! {
     activation,
     arithmetic,
     contraction,
+    control,
     convolution,
     elementwise,
     gather,

@@ -99,6 +99,10 @@ impl Dim {
         self.symbols[0] == u32::MAX
     }
 
+    pub(crate) fn has_symbol_after(self, last: u32) -> bool {
+        self.symbols[0] > last
+    }
+
     /// Whether it can be the size of an axis, whatever its symbols stand for.
     pub fn is_size(self) -> bool {
         self.factor >= 0

@@ -1,5 +1,5 @@
 use ir::Type;
-use tensor::{DType, PartialShape, Shape, Tensor};
+use tensor::{DType, PartialShape, Result, Shape, Tensor, ensure};
 
 use super::operand::{self, Integers};
 use crate::{Dim, Dims, Extent};
@@ -24,6 +24,8 @@ pub enum Contents {
     Symbolic(Dims),
     /// The shape of every element of a list, or `None` if it is certain to have no elements set.
     List(Option<Dims>),
+    /// A stand-in, with this value, for one that does not exist and is never used.
+    Dead(Tensor),
 }
 
 impl Fact {
@@ -67,7 +69,11 @@ impl Fact {
     }
 
     pub fn constant(&self) -> Option<&Tensor> {
-        if let Contents::Constant(tensor) = &self.contents { Some(tensor) } else { None }
+        if let Contents::Constant(tensor) | Contents::Dead(tensor) = &self.contents {
+            Some(tensor)
+        } else {
+            None
+        }
     }
 
     /// The elements of a constant integer tensor.
@@ -86,7 +92,9 @@ impl Fact {
         match &self.contents {
             _ if !matches!(self.dtype, DType::I32 | DType::I64) => None,
             Contents::Unknown => Some(Dims::from_elem(Dim::UNKNOWN, count)),
-            Contents::Constant(_) => Some(self.integers()?.into_iter().map(Dim::constant).collect()),
+            Contents::Constant(_) | Contents::Dead(_) => {
+                Some(self.integers()?.into_iter().map(Dim::constant).collect())
+            }
             Contents::Symbolic(elements) => Some(elements.clone()),
             Contents::List(_) => None,
         }
@@ -105,4 +113,61 @@ impl Fact {
             Some(rank).filter(|&rank| rank <= tensor::MAX_RANK)?,
         ))
     }
+}
+
+/// How facts combine where control flow meets.
+impl Fact {
+    /// What is true of a value that is either of two.
+    pub(crate) fn join(&self, other: &Self) -> Result<Self> {
+        ensure!(
+            self.dtype == other.dtype,
+            "a value is {} on one path and {} on another",
+            self.dtype,
+            other.dtype
+        );
+        let contents = match (&self.contents, &other.contents) {
+            (Contents::Dead(_), _) => return Ok(other.clone()),
+            (_, Contents::Dead(_)) => return Ok(self.clone()),
+            (Contents::List(None), list @ Contents::List(_))
+            | (list @ Contents::List(_), Contents::List(None)) => list.clone(),
+            (Contents::List(a), Contents::List(b)) => {
+                common_dims(a, b).map_or(Contents::Unknown, |dims| Contents::List(Some(dims)))
+            }
+            _ => Contents::Unknown,
+        };
+        Ok(Self { dtype: self.dtype, shape: common_dims(&self.shape, &other.shape), contents })
+    }
+
+    /// Without its value, as a loop's first value tells only the shape of later ones.
+    pub(crate) fn varying(&self) -> Self {
+        let contents =
+            if let Contents::List(_) = self.contents { self.contents.clone() } else { Contents::Unknown };
+        Self { dtype: self.dtype, shape: self.shape.clone(), contents }
+    }
+
+    pub(crate) fn without_symbols_after(mut self, last: u32) -> Self {
+        let elements = if let Contents::List(dims) = &mut self.contents { dims.as_mut() } else { None };
+        let dims = self.shape.iter_mut().chain(elements).flatten();
+        dims.filter(|dim| dim.has_symbol_after(last)).for_each(|dim| *dim = Dim::UNKNOWN);
+        self
+    }
+
+    /// Whether this fact, which `before` was joined into, has lost nothing of it.
+    pub(crate) fn tells_as_much_as(&self, before: &Self) -> bool {
+        let known = |dims: &Option<Dims>| {
+            dims.as_ref().map(|dims| dims.iter().filter(|dim| !dim.is_unknown()).count())
+        };
+        let summary = |fact: &Self| {
+            (
+                known(&fact.shape),
+                if let Contents::List(dims) = &fact.contents { Some(known(dims)) } else { None },
+            )
+        };
+        summary(self) == summary(before)
+    }
+}
+
+fn common_dims(a: &Option<Dims>, b: &Option<Dims>) -> Option<Dims> {
+    let (a, b) = a.as_ref().zip(b.as_ref()).filter(|(a, b)| a.len() == b.len())?;
+    Some(a.iter().zip(b).map(|(a, b)| if a == b { *a } else { Dim::UNKNOWN }).collect())
 }

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 use tensor::{Error, Result, ensure, error};
 
-use crate::{Dims, Extent};
+use crate::{Dim, Dims, Extent, Fact};
 
 const ELLIPSIS: u8 = b'.';
 
@@ -50,6 +50,15 @@ impl Equation {
             }
             labels
         }))
+    }
+
+    /// The dimensions of an operand. Without an ellipsis, the equation tells its rank even if nothing else does.
+    pub fn operand_dims(&self, index: usize, operand: &Fact) -> Option<Dims> {
+        let term = &self.terms[index];
+        operand
+            .shape
+            .clone()
+            .or_else(|| (!term.contains(&ELLIPSIS)).then(|| Dims::from_elem(Dim::UNKNOWN, term.len())))
     }
 
     /// The equation of operands with these labels. It has an ellipsis only if they hold unnamed axes in order.

@@ -16,7 +16,7 @@ use super::permute::transposed_from;
 use super::product::{self, Finisher, Packable};
 use super::shape::{Reshape, reshaped_from};
 use crate::framework::layout::{Strides, strides_of};
-use crate::{Bind, Builder, Composite, Declaration, Dims, Extent, Fact, Primitive, Target, Values};
+use crate::{Bind, Builder, Composite, Declaration, Dim, Dims, Extent, Fact, Primitive, Target, Values};
 
 named_attribute!(Equation);
 
@@ -57,7 +57,9 @@ impl Contract {
 
 impl Primitive for Contract {
     fn infer(&self, operands: &[&Fact], results: &mut [Fact]) -> Option<()> {
-        let shapes = [operands[0].dims()?, operands[1].dims()?];
+        let shapes =
+            [self.equation.operand_dims(0, operands[0])?, self.equation.operand_dims(1, operands[1])?];
+        let shapes = shapes.each_ref().map(|dims| &dims[..]);
         results[0].set_shape(result_shape(&self.equation.labels(shapes.map(<[_]>::len)).ok()?, shapes).ok()?)
     }
 
@@ -83,6 +85,8 @@ op! {
     /// The product of the last axes of `x` with a packed matrix. See [`product`] for the other operands.
     primitive ff.Linear(x: float32, weights: float32, bias: float32, inputs: [Types]) -> (result: R);
     attrs {
+        /// The number of axes of `x` that are kept.
+        rows: usize,
         /// The sizes of the axes of `x` that are summed over.
         depth: Vec<usize>,
         /// The sizes of the axes that take their place.
@@ -95,10 +99,15 @@ op! {
 
 impl Linear {
     fn shape<D: Extent>(&self, x: &[D]) -> Result<Dims<D>> {
-        let (rows, depth) = x.split_at(x.len().saturating_sub(self.depth.len()));
-        let fits = depth.len() == self.depth.len()
+        let (rows, depth) = x.split_at(self.rows.min(x.len()));
+        let fits = x.len() == self.rows + self.depth.len()
             && depth.iter().zip(&self.depth).all(|(dim, &size)| dim.merge(D::of(size)).is_some());
-        ensure!(fits, "the input must have a shape that ends in {:?}, got {x:?}", self.depth);
+        ensure!(
+            fits,
+            "the input must have rank {} and a shape that ends in {:?}, got {x:?}",
+            self.rows + self.depth.len(),
+            self.depth
+        );
         Ok(rows.iter().copied().chain(self.columns.iter().map(|&size| D::of(size))).collect())
     }
 }
@@ -109,11 +118,11 @@ impl Primitive for Linear {
     }
 
     fn infer(&self, operands: &[&Fact], results: &mut [Fact]) -> Option<()> {
-        results[0].set_shape(product::result_shape(
-            &self.epilogue,
-            self.shape(operands[0].dims()?).ok()?,
-            operands,
-        )?)
+        let x = operands[0]
+            .shape
+            .clone()
+            .unwrap_or_else(|| Dims::from_elem(Dim::UNKNOWN, self.rows + self.depth.len()));
+        results[0].set_shape(product::result_shape(&self.epilogue, self.shape(&x).ok()?, operands)?)
     }
 
     fn bind(self, cx: &Bind) -> Result<Kernel> {
@@ -137,7 +146,8 @@ impl Packable for Contract {
     type Packed = Linear;
 
     fn packed(&self, x: &Fact, weights: &[usize]) -> Option<(Linear, Shape)> {
-        let [left, right, result] = self.equation.labels([x.rank()?, weights.len()]).ok()?;
+        let [left, right, result] =
+            self.equation.labels([self.equation.operand_dims(0, x)?.len(), weights.len()]).ok()?;
         let rows = left.iter().take_while(|label| !right.contains(label)).count();
         let (summed, columns) = (&left[rows..], result.strip_prefix(&left[..rows])?);
         let all = [&left[..], columns].concat();
@@ -150,7 +160,7 @@ impl Packable for Contract {
         let sizes: Vec<_> = order.iter().map(|&axis| weights[axis]).collect();
         let (depth, columns) = sizes.split_at(summed.len());
         Some((
-            Linear { depth: depth.into(), columns: columns.into(), order, epilogue: Vec::new() },
+            Linear { rows, depth: depth.into(), columns: columns.into(), order, epilogue: Vec::new() },
             columns.into(),
         ))
     }

@@ -71,7 +71,8 @@ impl Builder<'_> {
         operands: &[Value],
         results: &[Fact],
     ) -> Option<Vec<Tensor>> {
-        if results.iter().any(|fact| fact.dtype.holds_objects()) {
+        if results.iter().any(|fact| fact.dtype.holds_objects() || matches!(fact.contents, Contents::Dead(_)))
+        {
             return None;
         }
         if let Some(inferred) = results.iter().map(inferred_constant).collect() {

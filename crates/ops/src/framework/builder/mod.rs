@@ -1,13 +1,15 @@
 //! Rebuilds a block op by op, knowing the [`Fact`]s of every value so far.
 
 mod evaluate;
+mod flow;
 mod shorthand;
+mod sweep;
 
 use cranelift_entity::SecondaryMap;
 use ir::{Attributes, Block, Location, Module, Op, OpData, Value};
 use kernels::{Isa, Threads};
 use smallvec::SmallVec;
-use tensor::{DType, Result, Tensor, bail, ensure};
+use tensor::{DType, Result, Tensor, bail};
 
 use crate::families::graph::Const;
 use crate::{Behavior, Declaration, Dim, Effects, Fact, OpDef, PrimitiveHooks};
@@ -31,8 +33,12 @@ pub enum Mode {
 
 pub struct Builder<'m> {
     module: &'m mut Module,
+    /// The function's own block, which holds all constants, so that any region can use them.
+    body: Block,
+    /// Where other ops go.
     block: Block,
     facts: SecondaryMap<Value, Fact>,
+    replacements: SecondaryMap<Value, Option<Value>>,
     symbols: u32,
     mode: Mode,
     pub target: Target,
@@ -42,7 +48,8 @@ pub struct Builder<'m> {
 
 impl<'m> Builder<'m> {
     /// Offers each op of `block` to `rule`, in order and with its operands already replaced. The rule builds
-    /// and returns values that replace the op's results, or `None` to keep the op.
+    /// and returns values that replace the op's results, or `None` to keep the op. It sees the ops in
+    /// branches and loops, and not those themselves.
     pub fn rewrite(
         module: &'m mut Module,
         block: Block,
@@ -50,42 +57,21 @@ impl<'m> Builder<'m> {
         mode: Mode,
         mut rule: impl FnMut(&mut Builder, Op) -> Result<Option<Values>>,
     ) -> Result<()> {
-        let ops = std::mem::take(&mut module[block].ops);
-        let facts = SecondaryMap::with_default(Fact::unknown(DType::Variant));
-        let mut b = Self { module, block, facts, symbols: 0, mode, target, location: Location::Unknown };
+        let mut b = Self {
+            module,
+            body: block,
+            block,
+            facts: SecondaryMap::with_default(Fact::unknown(DType::Variant)),
+            replacements: SecondaryMap::new(),
+            symbols: 0,
+            mode,
+            target,
+            location: Location::Unknown,
+        };
         for argument in b.module[block].arguments.clone() {
             b.record(argument, Fact::of_type(&b.module[argument].ty));
         }
-        let mut replacements = SecondaryMap::<Value, Option<Value>>::new();
-        for op in ops {
-            let mut users = SmallVec::<[Op; 1]>::from_buf([op]);
-            b.module[op].regions.iter().for_each(|&region| b.module.walk(region, &mut |op| users.push(op)));
-            for user in users {
-                b.module[user]
-                    .operands
-                    .iter_mut()
-                    .for_each(|value| *value = replacements[*value].unwrap_or(*value));
-            }
-            b.location = b.module[op].location.clone();
-            let mut visit = |b: &mut Self| {
-                let Some(values) = rule(b, op)? else { return b.keep(op) };
-                let results = &b.module[op].results;
-                ensure!(
-                    values.len() == results.len(),
-                    "it has {} results, not {}",
-                    values.len(),
-                    results.len()
-                );
-                results.iter().zip(values).for_each(|(&old, new)| replacements[old] = Some(new));
-                b.module.erase(op);
-                Ok(())
-            };
-            visit(&mut b).map_err(|error| error.at(&b.location))?;
-        }
-        let mut ops = std::mem::take(&mut b.module[block].ops);
-        ops.retain(|&op| !b.module[op].name.is_empty());
-        b.module[block].ops = ops;
-        Ok(())
+        b.sweep(block, &mut rule)
     }
 
     pub fn module(&self) -> &Module {
@@ -183,38 +169,11 @@ impl<'m> Builder<'m> {
         facts: Vec<Fact>,
     ) -> Values {
         let data = OpData::new(ir::Name::new_static(name), operands, attributes, self.location.clone());
-        let op = self.module.append(self.block, data, facts.iter().map(Fact::to_type));
+        let block = if name == Const::NAME { self.body } else { self.block };
+        let op = self.module.append(block, data, facts.iter().map(Fact::to_type));
         let results = Values::from_slice(&self.module[op].results);
         results.iter().zip(facts).for_each(|(&result, fact)| self.record(result, fact));
         results
-    }
-
-    /// Puts an op back in the block, with result types as precise as its shape rule makes them.
-    fn keep(&mut self, op: Op) -> Result<()> {
-        let data = &self.module[op];
-        let results = data.results.clone();
-        let facts = match crate::find(&data.name) {
-            Some(def @ OpDef { behavior: Behavior::Primitive(hooks), .. }) => {
-                Some(self.infer(def, hooks, &data.attributes, &data.operands)?)
-            }
-            Some(def) if def.name == Const::NAME => {
-                Some(vec![Fact::of_constant(Const::read(&data.attributes)?.value)])
-            }
-            _ => None,
-        };
-        if let Some(facts) = facts {
-            ensure!(facts.len() == results.len(), "it has {} results, not {}", facts.len(), results.len());
-            for (result, fact) in results.into_iter().zip(facts) {
-                self.module[result].ty = fact.to_type();
-                self.record(result, fact);
-            }
-        } else {
-            results
-                .into_iter()
-                .for_each(|result| self.record(result, Fact::of_type(&self.module[result].ty)));
-        }
-        self.module[self.block].ops.push(op);
-        Ok(())
     }
 
     /// Gives each unknown dimension a symbol, so that later ops can tell that it is the same one.
