@@ -43,8 +43,8 @@ impl Grid {
         layout: Layout,
         epilogue: &Epilogue,
     ) -> Self {
-        // A core does some six vector FMAs in a nanosecond. Loading a weight or storing a sum costs several.
-        let work = (rows + 3).saturating_mul(layout.padded_columns()).saturating_mul(layout.depth + 8);
+        // A core does some six vector FMAs in a nanosecond. Loading an operand or storing a sum costs several.
+        let work = (rows + 3).saturating_mul(layout.padded_columns() + 2).saturating_mul(layout.depth + 8);
         let nanos = (work.saturating_mul(products) >> isa.lanes().ilog2()) / 6;
         let products = if rows == 0 || layout.columns == 0 { 0 } else { products };
         let mut grid =
