@@ -8,7 +8,7 @@ use ir::{Location, Module, OpData, Type};
 use kernels::{Isa, Threads};
 use ops::families::graph::Const;
 use ops::{Declaration, Target};
-use tensor::{C128, DType, PartialShape, Result, Tensor, dispatch, error};
+use tensor::{C128, DType, PartialShape, Result, Tensor, error};
 
 /// What the compiler is told of the inputs.
 #[derive(Clone, Copy, Debug)]
@@ -107,21 +107,8 @@ impl Variant {
 }
 
 fn numbers(tensor: &Tensor) -> Option<Vec<C128>> {
-    let real = |value: f64| C128::new(value, 0.0);
-    match tensor.dtype() {
-        DType::C64 => Some(
-            tensor
-                .values::<tensor::C64>()
-                .ok()?
-                .iter()
-                .map(|z| C128::new(z.re.into(), z.im.into()))
-                .collect(),
-        ),
-        DType::C128 => Some(tensor.values().ok()?.to_vec()),
-        dtype => {
-            dispatch!(dtype, floats, T => Some(tensor.values::<T>().ok()?.iter().map(|&x| real(x.into())).collect()), _ => None)
-        }
-    }
+    let inexact = Some(tensor).filter(|tensor| tensor.dtype().is_float() || tensor.dtype().is_complex())?;
+    Some(formats::convert(inexact.clone(), DType::C128).ok()?.values().ok()?.to_vec())
 }
 
 /// As the benchmarks judge: a float may be off by 1e-4 of its own size plus the tensor's median size, or by

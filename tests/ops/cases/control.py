@@ -35,7 +35,7 @@ def swapping(a, b, trips):
 
 def growing(x, limit):
     shapes = [tf.TensorShape([None, None])]
-    grow = lambda rows: [tf.concat([rows, 2 * rows[-1:]], 0)]  # noqa: E731
+    grow = lambda rows: [tf.concat([rows, 2 * rows[-1:]], 0)]
     (rows,) = tf.while_loop(lambda rows: tf.shape(rows)[0] < limit, grow, [x], shapes)
     return rows, tf.shape(rows)
 
