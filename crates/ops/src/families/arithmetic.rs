@@ -6,6 +6,7 @@ use smallvec::smallvec;
 use tensor::{DType, Result, ensure};
 
 use super::shape::Conform;
+use super::strings::compare::Comparable;
 use crate::{Builder, Composite, Values};
 
 /// Declares ops that are one operation each.
@@ -81,8 +82,7 @@ formulas! {
 }
 
 fn compare(b: &mut Builder, operation: To, operands: [Value; 2], checks_shapes: bool) -> Result<Value> {
-    let has_scalar = operands.iter().any(|&operand| b.fact(operand).rank() == Some(0));
-    ensure!(checks_shapes || has_scalar, Unimplemented, "incompatible_shape_error = false is not supported");
+    let operands = if checks_shapes { operands[..].into() } else { b.op_results(Comparable {}, &operands)? };
     b.apply(operation, &operands)
 }
 

@@ -8,7 +8,9 @@ pub mod convolution;
 pub mod elementwise;
 pub mod gather;
 pub mod graph;
+pub mod hashing;
 pub mod join;
+pub mod parsing;
 pub mod permute;
 pub mod pooling;
 pub mod product;
@@ -17,6 +19,7 @@ pub mod repeat;
 pub mod shape;
 pub mod slice;
 mod sliding;
+pub mod strings;
 
 macro_rules! tables {
     ($($family:ident),* $(,)?) => {
@@ -34,11 +37,14 @@ tables! {
     elementwise,
     gather,
     graph,
+    hashing,
     join,
+    parsing,
     permute,
     pooling,
     reduction,
     repeat,
     shape,
     slice,
+    strings,
 }

@@ -12,7 +12,7 @@ use crate::framework::layout::{self, Strides, strides_of};
 use crate::framework::operand::{self, integer, integers, require_flat, require_rank, sizes};
 use crate::{Bind, Builder, Composite, Dim, Dims, Extent, Fact, Primitive, Values};
 
-fn broadcast(frame: &Frame, isa: Isa, x: Tensor, shape: &[usize]) -> Result<Tensor> {
+pub(super) fn broadcast(frame: &Frame, isa: Isa, x: Tensor, shape: &[usize]) -> Result<Tensor> {
     let fits = x.shape().iter().rev().zip(shape.iter().rev()).all(|(&from, &to)| from == 1 || from == to);
     ensure!(fits && x.rank() <= shape.len(), "cannot broadcast shape {:?} to {shape:?}", x.shape());
     let mut strides = Strides::from_elem(0, shape.len() - x.rank());

@@ -6,6 +6,7 @@ use tensor::{DType, Result, Tensor};
 
 use super::Builder;
 use crate::families::elementwise::Elementwise;
+use crate::families::strings::compare::OnStrings;
 use crate::framework::operand;
 
 impl Builder<'_> {
@@ -25,6 +26,9 @@ impl Builder<'_> {
     }
 
     pub fn apply(&mut self, operation: Operation, operands: &[Value]) -> Result<Value> {
+        if operands.last().is_some_and(|&operand| !self.dtype(operand).is_plain()) {
+            return self.op(OnStrings { operation }, operands);
+        }
         self.op(Elementwise { operation }, operands)
     }
 
