@@ -16,6 +16,7 @@ pub const LOWER: &[&str] = &[
     "inline",
     "symbol-dce",
     "dce",
+    "tf-convert-ref-variables",
     "expand",
     "forward-invariants",
     "dce",

@@ -12,12 +12,12 @@ use std::fs;
 use std::path::Path;
 use std::process::ExitCode;
 
-use ferroflow_compiler::passes::{self, Context};
+use ferroflow_compiler::passes::{self, Access, Assumed, Context};
 use ir::Module;
 use kernels::{Isa, Threads};
 use libtest_mimic::{Arguments, Failed, Trial};
 use ops::Target;
-use tensor::{Result, Tensor, error};
+use tensor::{Result, Tensor};
 
 fn main() -> ExitCode {
     let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/passes");
@@ -35,15 +35,16 @@ fn main() -> ExitCode {
 
 /// A pass may refuse a module, but must never leave an invalid one.
 fn compile(text: &str, file: &str, names: &str) -> Result<Module> {
-    let read_variable = |_: &str, name: &str| match name {
-        "weights" => Tensor::new(&[2], &[1.5_f32, -2.0]),
-        _ => Err(error!(NotFound, "there is no variable {name:?}")),
+    let assume_variable = |name: &str, access| match (name, access) {
+        ("weights", Access::Read) => Tensor::new(&[2], &[1.5_f32, -2.0]).map(Assumed::Value),
+        ("weights" | "counter", _) => Ok(Assumed::Shape([2][..].into())),
+        _ => Ok(Assumed::Nothing),
     };
     let target = Target { isa: Isa::PORTABLE, threads: Threads::ONE };
     let mut module = ir::parse(text, file)?;
     ir::verify(&module)?;
     for name in names.split(',').map(str::trim).filter(|name| !name.is_empty()) {
-        passes::run(&mut module, &[name], &Context { target, read_variable: &read_variable })?;
+        passes::run(&mut module, &[name], &Context { target, assume_variable: &assume_variable })?;
         ir::verify(&module).unwrap_or_else(|error| panic!("after {name}: {error}\n{module}"));
     }
     Ok(module)

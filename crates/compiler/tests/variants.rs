@@ -2,13 +2,13 @@
 
 use std::num::NonZeroUsize;
 
-use ferroflow_compiler::passes::{self, Context};
+use ferroflow_compiler::passes::{self, Assumed, Context};
 use ferroflow_compiler::{Weights, pipeline};
 use ir::{Location, Module, OpData, Type};
 use kernels::{Isa, Threads};
 use ops::families::graph::Const;
 use ops::{Declaration, Target};
-use tensor::{C128, DType, PartialShape, Result, Tensor, error};
+use tensor::{C128, DType, PartialShape, Result, Tensor};
 
 /// What the compiler is told of the inputs.
 #[derive(Clone, Copy, Debug)]
@@ -47,8 +47,10 @@ impl Variant {
     /// Runs `main`, whose arguments are unranked. It also checks the shapes that the compiler inferred.
     pub fn run(self, mut module: Module, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
         let threads = Threads::new(NonZeroUsize::new(2));
-        let read_variable = |_: &str, name: &str| Err(error!(NotFound, "there is no variable {name:?}"));
-        let cx = Context { target: Target { isa: self.isa, threads }, read_variable: &read_variable };
+        let cx = Context {
+            target: Target { isa: self.isa, threads },
+            assume_variable: &|_, _| Ok(Assumed::Nothing),
+        };
         passes::run(&mut module, pipeline::LOWER, &cx)?;
         let main = module.functions().find(|(name, _)| *name == "main").unwrap().1;
         self.tell(&mut module, main, inputs);

@@ -3,7 +3,6 @@ use std::fmt;
 use std::sync::Arc;
 
 use compiler::import::{self, Cut, Feed, Unsupported};
-use runtime::Executable;
 use tensor::{DType, Error, PartialShape, Result, Tensor, bail, ensure, error};
 
 use crate::plans::{Guard, Plans, guard_for};
@@ -82,9 +81,9 @@ impl Function {
         Ok(Self::new(self.0.source.clone(), self.0.inputs.clone(), outputs))
     }
 
-    /// Every op that the function needs and Ferroflow lacks.
+    /// Every op that the function or the loading of its tables and variables needs, and Ferroflow lacks.
     pub fn unsupported(&self) -> Result<Vec<Unsupported>> {
-        import::unsupported(self.0.source.graph(), &self.cut(&self.declared_shapes())?)
+        self.0.source.unsupported(&self.cut(&self.declared_shapes())?)
     }
 
     /// Compiles for the declared shapes now, so that the first call is fast. An input of unknown rank leaves
@@ -92,9 +91,10 @@ impl Function {
     pub fn prepare(&self) -> Result<()> {
         let shapes = self.declared_shapes();
         if shapes.iter().all(|shape| shape.dims().is_some()) {
-            self.plan(shapes).map(drop)
+            self.add_plan(shapes)
         } else {
-            import::graph(self.0.source.graph(), &self.cut(&shapes)?).map(drop)
+            let cut = self.cut(&shapes)?;
+            import::graph(self.0.source.graph(), &cut).and_then(|_| self.0.source.load_for(&cut))
         }
     }
 
@@ -137,11 +137,22 @@ impl Function {
         {
             bail!("input {:?} must be {}, got {}", spec.name, spec.feed_type()?, input.dtype());
         }
-        let plan = match self.0.plans.find(inputs) {
-            Some(plan) => plan,
-            None => self.plan(guard_for(specs, inputs))?,
-        };
-        plan.run(inputs, self.0.source.target.threads).map_err(|error| self.with_odd_shapes(error, inputs))
+        let Inner { source, plans, .. } = &*self.0;
+        loop {
+            let outputs = plans.with(inputs, |plan| {
+                let Some(plan) = plan else { return self.add_plan(guard_for(specs, inputs)).map(|()| None) };
+                let turn = source.state.wait_for(plan.premises.access);
+                if plan.premises.hold(&source.state) {
+                    let outputs = plan.executable.run(inputs, source.target.threads);
+                    return outputs.map(Some).map_err(|error| self.with_odd_shapes(error, inputs));
+                }
+                drop(turn);
+                plans.renew(source, plan, |guard| self.cut(guard)).map(|()| None)
+            });
+            if let Some(outputs) = outputs? {
+                return Ok(outputs);
+            }
+        }
     }
 
     /// An op deep in the model refuses a shape, but what the caller can mend is the input.
@@ -160,8 +171,8 @@ impl Function {
     }
 
     #[cold]
-    fn plan(&self, guard: Guard) -> Result<&Executable> {
-        self.0.plans.get_or_compile(guard, |guard| self.0.source.compile(&self.cut(guard)?))
+    fn add_plan(&self, guard: Guard) -> Result<()> {
+        self.0.plans.add(&self.0.source, guard, |guard| self.cut(guard))
     }
 
     fn cut(&self, shapes: &Guard) -> Result<Cut> {

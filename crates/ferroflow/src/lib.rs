@@ -12,10 +12,13 @@
 //!
 //! A [`Model`] and its [`Function`]s are cheap to clone, and many threads may call them at once.
 
+mod checkpoints;
 mod function;
 mod model;
 mod plans;
+mod premises;
 mod source;
+mod state;
 
 pub use compiler::import::Unsupported;
 pub use function::{Function, TensorSpec};

@@ -2,7 +2,7 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::fs::Metadata;
 use std::num::NonZeroUsize;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use compiler::import;
@@ -22,6 +22,10 @@ pub struct Options {
     pub tags: Option<Vec<String>>,
     /// The most threads that one call uses. By default it is all that the process may use.
     pub threads: Option<NonZeroUsize>,
+    /// Folders that the model's ops may read, besides a SavedModel's own.
+    pub allow_read: Vec<PathBuf>,
+    /// Folders that the model's ops may write and read. By default they write nowhere.
+    pub allow_write: Vec<PathBuf>,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -101,6 +105,17 @@ impl Model {
         let inputs = feeds.iter().map(|name| spec(name.as_ref())).collect::<Result<_>>()?;
         let outputs = fetches.iter().map(|name| spec(name.as_ref())).collect::<Result<_>>()?;
         Ok(Function::new(self.source.clone(), inputs, outputs))
+    }
+
+    /// Writes the variables and mutable tables as a TensorFlow checkpoint, under the model's own keys. One that
+    /// has this prefix already is replaced in one step.
+    pub fn save_variables(&self, prefix: impl AsRef<Path>) -> Result<()> {
+        self.source.save_variables(prefix.as_ref())
+    }
+
+    /// Replaces the variables and mutable tables with those of a checkpoint, or else fails and changes nothing.
+    pub fn restore_variables(&self, prefix: impl AsRef<Path>) -> Result<()> {
+        self.source.restore_variables(prefix.as_ref())
     }
 
     /// The tensors that are likely to be a GraphDef's inputs.

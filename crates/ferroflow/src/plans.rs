@@ -3,52 +3,69 @@
 //! TensorFlow does not enforce declared shapes, so neither do we. A plan relies on the ranks of the inputs
 //! and on those declared sizes that they have, and never on a batch size or a length.
 
-use std::sync::{Mutex, OnceLock, PoisonError};
+use std::sync::{Arc, Mutex, PoisonError};
 
+use arc_swap::ArcSwap;
+use compiler::import::Cut;
 use runtime::Executable;
 use tensor::{PartialShape, Result, Tensor};
 
 use crate::TensorSpec;
+use crate::premises::Premises;
+use crate::source::Source;
 
 /// The last plan assumes nothing, so it takes whatever the others do not.
 const MAX_PLANS: usize = 8;
 
 pub type Guard = Vec<PartialShape>;
 
+pub struct Plan {
+    guard: Guard,
+    pub executable: Executable,
+    pub premises: Premises,
+}
+
 #[derive(Default)]
 pub struct Plans {
-    /// Filled in order.
-    slots: [OnceLock<(Guard, Executable)>; MAX_PLANS],
+    /// Calls read it without a lock, and a replaced plan is freed when the last of them ends.
+    list: ArcSwap<Vec<Arc<Plan>>>,
     compiling: Mutex<()>,
 }
 
 impl Plans {
+    /// Calls `body` with the plan that admits `inputs`, if there is one.
     #[inline]
-    pub fn find(&self, inputs: &[Tensor]) -> Option<&Executable> {
+    pub fn with<R>(&self, inputs: &[Tensor], body: impl FnOnce(Option<&Arc<Plan>>) -> R) -> R {
         let admits =
             |guard: &Guard| guard.iter().zip(inputs).all(|(shape, input)| shape.admits(input.shape()));
-        self.slots.iter().map_while(OnceLock::get).find(|plan| admits(&plan.0)).map(|plan| &plan.1)
+        body(self.list.load().iter().find(|plan| admits(&plan.guard)))
     }
 
-    pub fn get_or_compile(
-        &self,
-        mut guard: Guard,
-        compile: impl FnOnce(&Guard) -> Result<Executable>,
-    ) -> Result<&Executable> {
+    /// Compiles a plan for `guard`, unless there is one.
+    pub fn add(&self, source: &Source, mut guard: Guard, cut: impl Fn(&Guard) -> Result<Cut>) -> Result<()> {
         let _one_at_a_time = self.compiling.lock().unwrap_or_else(PoisonError::into_inner);
-        let [specialized @ .., general] = &self.slots;
-        let slot = specialized
-            .iter()
-            .find(|slot| slot.get().is_none_or(|plan| plan.0 == guard))
-            .unwrap_or_else(|| {
+        let mut list = Vec::clone(&self.list.load());
+        if list.len() < MAX_PLANS && list.iter().all(|plan| plan.guard != guard) {
+            if list.len() == MAX_PLANS - 1 {
                 guard.fill(PartialShape::UNRANKED);
-                general
-            });
-        if let Some(plan) = slot.get() {
-            return Ok(&plan.1);
+            }
+            let (executable, premises) = source.compile(&cut(&guard)?, None)?;
+            list.push(Plan { guard, executable, premises }.into());
+            self.list.store(list.into());
         }
-        let executable = compile(&guard)?;
-        Ok(&slot.get_or_init(|| (guard, executable)).1)
+        Ok(())
+    }
+
+    /// Compiles a plan anew, unless another call has.
+    pub fn renew(&self, source: &Source, old: &Arc<Plan>, cut: impl Fn(&Guard) -> Result<Cut>) -> Result<()> {
+        let _one_at_a_time = self.compiling.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut list = Vec::clone(&self.list.load());
+        if let Some(plan) = list.iter_mut().find(|plan| Arc::ptr_eq(plan, old)) {
+            let (executable, premises) = source.compile(&cut(&old.guard)?, Some(&old.premises))?;
+            *plan = Plan { guard: old.guard.clone(), executable, premises }.into();
+            self.list.store(list.into());
+        }
+        Ok(())
     }
 }
 

@@ -1,29 +1,34 @@
 //! What a model's functions are compiled from, and what their plans share.
 
+use std::cell::RefCell;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
-use compiler::import::{self, Cut, Variables};
-use compiler::passes::Context;
+use arc_swap::ArcSwap;
+use compiler::import::{self, Cut};
+use compiler::passes::{Access, Context};
 use compiler::{Weights, pipeline};
-use formats::{Graph, ModelPath, SavedModel};
+use formats::{Files, Graph, ModelPath, SavedModel};
 use kernels::{Isa, Threads};
 use ops::Target;
-use runtime::{Executable, Resources};
-use tensor::{Result, Tensor, bail};
+use runtime::Executable;
+use tensor::Result;
 
 use crate::Options;
+use crate::premises::Premises;
+use crate::state::State;
 
 pub struct Source {
     /// The folder of a SavedModel, or the file of a GraphDef.
     pub path: PathBuf,
     pub program: Program,
     pub target: Target,
-    weights: Weights,
-    resources: Resources,
+    pub state: State,
+    weights: ArcSwap<Weights>,
 }
 
 pub enum Program {
-    SavedModel(Box<SavedModel>, Variables),
+    SavedModel(Box<SavedModel>),
     GraphDef(Graph),
 }
 
@@ -32,41 +37,43 @@ impl Source {
         let target = Target { isa: Isa::selected()?, threads: Threads::new(options.threads) };
         let (program, path) = match formats::locate(path)? {
             ModelPath::SavedModel(folder) => {
-                let model = SavedModel::open(&folder, options.tags.as_deref())?;
-                let variables = Variables::of(&model)?;
-                (Program::SavedModel(Box::new(model), variables), folder)
+                (Program::SavedModel(SavedModel::open(&folder, options.tags.as_deref())?.into()), folder)
             }
             ModelPath::GraphDef(file) => (Program::GraphDef(Graph::read(&file)?), file),
         };
-        Ok(Self { path, program, target, weights: Weights::default(), resources: Resources::default() })
+        let model = if let Program::SavedModel(model) = &program { Some(&**model) } else { None };
+        let mut files = model.map(Files::of).unwrap_or_default();
+        options.allow_read.iter().try_for_each(|folder| files.allow_read(folder))?;
+        options.allow_write.iter().try_for_each(|folder| files.allow_write(folder))?;
+        Ok(Self { state: State::new(model, files)?, path, program, target, weights: ArcSwap::default() })
     }
 
     pub fn saved_model(&self) -> Option<&SavedModel> {
-        if let Program::SavedModel(model, _) = &self.program { Some(model) } else { None }
+        if let Program::SavedModel(model) = &self.program { Some(model) } else { None }
     }
 
     pub fn graph(&self) -> &Graph {
         match &self.program {
-            Program::SavedModel(model, _) => &model.graph,
+            Program::SavedModel(model) => &model.graph,
             Program::GraphDef(graph) => graph,
         }
     }
 
-    fn read_variable(&self, container: &str, name: &str) -> Result<Tensor> {
-        match &self.program {
-            Program::SavedModel(_, variables) => variables.read(container, name),
-            Program::GraphDef(_) => bail!(
-                FailedPrecondition,
-                "variable {name:?} has no value, since a GraphDef holds none; load the SavedModel, or freeze the graph"
-            ),
+    /// `before` are the premises of the plan that the new one replaces.
+    pub fn compile(&self, cut: &Cut, before: Option<&Premises>) -> Result<(Executable, Premises)> {
+        let module = import::graph(self.graph(), cut)?;
+        let _shared = self.state.wait_for(Some(Access::Read));
+        self.load_for(cut)?;
+        if before.is_some() {
+            // The store would keep the old weights for ever.
+            self.weights.store(Arc::default());
         }
-    }
-
-    pub fn compile(&self, cut: &Cut) -> Result<Executable> {
-        let cx = Context {
-            target: self.target,
-            read_variable: &|container, name| self.read_variable(container, name),
-        };
-        pipeline::compile(import::graph(self.graph(), cut)?, &cx, &self.weights, &self.resources)
+        let mut premises = Premises::new(&self.state, before);
+        premises.access = cut.feeds.iter().any(|feed| feed.dtype.holds_objects()).then_some(Access::Write);
+        let premises = RefCell::new(premises);
+        let assume_variable = |name: &str, access| premises.borrow_mut().assume(&self.state, name, access);
+        let cx = Context { target: self.target, assume_variable: &assume_variable };
+        let executable = pipeline::compile(module, &cx, &self.weights.load_full(), &self.state.resources)?;
+        Ok((executable, premises.into_inner()))
     }
 }

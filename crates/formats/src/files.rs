@@ -2,7 +2,7 @@
 
 use std::fs::{self, File};
 use std::io::{self, Read, Write};
-use std::path::{Path, PathBuf};
+use std::path::{Component, Path, PathBuf};
 
 use tensor::{Error, Result, ensure, error};
 
@@ -19,6 +19,10 @@ pub(crate) fn open(path: &Path) -> Result<(File, u64)> {
 
 pub(crate) fn read(path: &Path) -> Result<Vec<u8>> {
     let (mut file, size) = open(path)?;
+    read_open(path, &mut file, size)
+}
+
+pub(crate) fn read_open(path: &Path, file: &mut File, size: u64) -> Result<Vec<u8>> {
     ensure!(size <= MAX_FILE_BYTES, ResourceExhausted, "{}: the file is over 8 GiB", path.display());
     let mut bytes = Vec::new();
     file.read_to_end(&mut bytes).map_err(|cause| Error::io(path, cause))?;
@@ -44,6 +48,18 @@ impl ReadScope {
         let folder = if folder.as_os_str().is_empty() { Path::new(".") } else { folder };
         self.0.push(folder.canonicalize().map_err(|cause| Error::io(folder, cause))?);
         Ok(())
+    }
+
+    /// As [`Self::resolve`], for a path that need not exist. A refusal does not tell whether it does.
+    pub(crate) fn admit(&self, path: &Path) -> Option<PathBuf> {
+        let path = std::path::absolute(path).ok()?;
+        let existing = path.ancestors().find(|ancestor| ancestor.symlink_metadata().is_ok())?;
+        let mut target = self.resolve(existing).ok()?;
+        for component in path.strip_prefix(existing).ok()?.components() {
+            let Component::Normal(name) = component else { return None };
+            target.push(name);
+        }
+        Some(target)
     }
 
     /// Where `path` leads, links followed, if that is inside one of the folders.

@@ -20,6 +20,13 @@ pub struct Graph {
 }
 
 impl Graph {
+    pub fn new(nodes: Vec<NodeDef>, functions: Vec<FunctionDef>, producer: i32) -> Self {
+        let name =
+            |function: &FunctionDef| function.signature.as_ref().map(|signature| signature.name.clone());
+        let entry = |function| (name(&function).unwrap_or_default(), (Bytes::new(), Ok(function).into()));
+        Self { nodes, producer, functions: functions.into_iter().map(entry).collect() }
+    }
+
     /// Reads a `.pb` or `.pbtxt` file.
     pub fn read(path: &Path) -> Result<Self> {
         let graph = Self::decode(proto::read(path, "GraphDef")?).map_err(|error| error.at(path.display()))?;

@@ -3,6 +3,7 @@
 //! Every file is untrusted. Sizes are checked before anything is allocated, and an error names the file and
 //! the cause.
 
+mod access;
 mod checkpoint;
 mod convert;
 mod files;
@@ -16,6 +17,7 @@ mod saved_model;
 mod tensor_proto;
 mod text;
 
+pub use access::Files;
 pub use checkpoint::Checkpoint;
 pub use convert::convert;
 pub use files::{ReadScope, write_atomically};

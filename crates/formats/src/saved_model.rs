@@ -4,8 +4,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 use bytes::Bytes;
+use prost::Message;
 use tensor::{DType, Error, PartialShape, Result, Tensor, bail, ensure, error};
 
+use crate::proto::attr_value::Value;
 use crate::proto::{self, AssetFileDef, MetaGraphDef, SignatureDef};
 use crate::{Checkpoint, Graph, ReadScope};
 
@@ -66,11 +68,13 @@ pub enum Encoding {
 #[derive(Clone, Debug)]
 pub struct Saver {
     pub restore_op: String,
+    /// Fetching it writes a checkpoint.
+    pub save_tensor: String,
     /// The tensor that is fed the checkpoint's prefix.
     pub filename_tensor: String,
 }
 
-/// A file whose path TensorFlow feeds to `tensor` when it restores and initializes the model.
+/// A file whose path TensorFlow feeds to `tensor`. Here that tensor has been made a constant of the path.
 #[derive(Clone, Debug)]
 pub struct Asset {
     pub tensor: String,
@@ -100,7 +104,8 @@ impl SavedModel {
     fn decode(bytes: Bytes, tags: Option<&[String]>, folder: &Path, scope: ReadScope) -> Result<Self> {
         let model: proto::SavedModel = proto::decode(bytes, "SavedModel")?;
         let meta = choose(model.meta_graphs, tags)?;
-        let (init_op, assets) = (init_op(&meta)?, assets(&meta, folder)?);
+        let (init_op, assets) =
+            (init_op(&meta)?, assets(&meta, &std::path::absolute(folder).unwrap_or(folder.into()))?);
         let info = meta.meta_info_def.unwrap_or_default();
         let signatures = meta.signature_def.into_iter();
         let signatures = signatures.filter(|(key, _)| key != INIT_SIGNATURE && key != TRAIN_SIGNATURE);
@@ -109,15 +114,18 @@ impl SavedModel {
             Ok((key, signature))
         });
         let saver = meta.saver_def.filter(|saver| !saver.restore_op_name.is_empty());
+        let mut graph = Graph::decode(meta.graph_def)?;
+        bind_assets(&mut graph, &assets)?;
         Ok(Self {
             folder: folder.into(),
             scope,
-            graph: Graph::decode(meta.graph_def)?,
+            graph,
             tags: info.tags,
             tensorflow_version: info.tensorflow_version,
             signatures: signatures.collect::<Result<_>>()?,
             init_op,
             saver: saver.map(|def| Saver {
+                save_tensor: def.save_tensor_name,
                 restore_op: def.restore_op_name,
                 filename_tensor: def.filename_tensor_name,
             }),
@@ -180,6 +188,24 @@ fn assets(meta: &MetaGraphDef, folder: &Path) -> Result<Vec<Asset>> {
     let list = meta.collection_def.get(ASSET_COLLECTION).and_then(|collection| collection.any_list.as_ref());
     let entries = list.into_iter().flat_map(|list| &list.value);
     entries.map(|any| proto::decode(any.value.clone().into(), "asset entry").map(asset)).collect()
+}
+
+fn bind_assets(graph: &mut Graph, assets: &[Asset]) -> Result<()> {
+    let paths: BTreeMap<_, _> =
+        assets.iter().map(|asset| (asset.tensor.trim_end_matches(":0"), &asset.path)).collect();
+    for node in &mut graph.nodes {
+        let Some(path) = paths.get(&*node.name) else { continue };
+        let path = proto::TensorProto::from_tensor(&Tensor::from_strings(
+            &[],
+            [path.as_os_str().as_encoded_bytes()],
+        )?)?;
+        let attributes = [("dtype", Value::Type(DType::String as i32)), ("value", Value::Tensor(path))];
+        let encode = |value| proto::AttrValue { value: Some(value) }.encode_to_vec().into();
+        node.attr =
+            attributes.map(|(key, value)| proto::Attr { key: key.into(), value: encode(value) }).into();
+        (node.op, node.input) = ("Const".into(), Vec::new());
+    }
+    Ok(())
 }
 
 fn signature(def: SignatureDef) -> Result<Signature> {

@@ -79,6 +79,12 @@ impl Frame<'_> {
         }
     }
 
+    /// As [`Self::take`], for an input that outlasts the request. It borrows nothing and pins no larger buffer.
+    pub fn keep(&mut self, index: usize) -> Result<Tensor> {
+        let tensor = self.take(index);
+        if tensor.is_borrowed() { tensor.duplicate() } else { self.recycler.borrow_mut().detach(tensor) }
+    }
+
     /// Whether [`Self::take`] would give a tensor that can be overwritten.
     #[inline]
     pub fn can_overwrite(&self, index: usize) -> bool {

@@ -6,8 +6,10 @@ mod bytecode;
 mod frame;
 mod machine;
 mod resources;
+mod variable;
 
 pub use bytecode::{Action, Block, Instruction, KernelSpec, Operand, Program, Register};
 pub use frame::{Frame, Kernel};
 pub use machine::{Executable, Interrupt, is_true};
 pub use resources::Resources;
+pub use variable::{Variable, Version};

@@ -12,6 +12,7 @@ pub enum Code {
     /// The input is past a stated limit, or memory ran out.
     ResourceExhausted = 8,
     FailedPrecondition = 9,
+    OutOfRange = 11,
     /// The input is valid, but Ferroflow does not support it.
     Unimplemented = 12,
     Internal = 13,

@@ -12,7 +12,7 @@ use tensor::{DType, PartialShape, Result, bail, ensure, error};
 use super::describe::Types;
 use super::reach::{Body, Reach, callees};
 use super::scope::{Port, Source, control_inputs, data_inputs, signature};
-use super::{Cut, MAIN, VariableName, at, attributes, declaration};
+use super::{Cut, MAIN, at, attributes, declaration, loading};
 
 pub(super) fn module(graph: &Graph, cut: &Cut, reach: &Reach) -> Result<Module> {
     if let Some(name) = reach.recursive {
@@ -154,9 +154,10 @@ impl<'a, 'g> Function<'a, 'g> {
                 attributes.set(name, attributes.get(name).cloned().unwrap_or_else(|| Attribute::string("")));
             }
         }
-        if let Some(variable) = VariableName::of(node)? {
-            attributes.set("container", Attribute::string(variable.container));
-            attributes.set("shared_name", Attribute::string(variable.shared_name));
+        let function = self.body.scope.function.map(|(_, signature)| &*signature.name);
+        if let Some([container, shared_name]) = loading::shared_name(node, function)? {
+            attributes.set("container", Attribute::string(container));
+            attributes.set("shared_name", Attribute::string(shared_name));
         }
         let types = results.into_iter().map(|dtype| result_type(dtype, &attributes)).collect();
         Ok((Name::new_static(op.name), attributes, types))

@@ -3,11 +3,11 @@
 mod attributes;
 mod build;
 mod describe;
+mod loading;
 mod reach;
 mod scope;
 #[cfg(test)]
 mod tests;
-mod variables;
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -19,7 +19,7 @@ use tensor::{DType, Error, PartialShape, Result, bail};
 
 pub use self::describe::{describe, placeholders, sinks};
 use self::reach::Reach;
-pub use self::variables::{VariableName, Variables};
+pub use self::loading::{Loading, Origin, Step};
 
 /// The name of the function that computes a cut.
 pub const MAIN: &str = "main";
@@ -72,9 +72,14 @@ pub fn unsupported(graph: &Graph, cut: &Cut) -> Result<Vec<Unsupported>> {
     Ok(unsupported_in(graph, &Reach::new(graph, cut)?))
 }
 
-/// The variables that the cut reaches.
-pub fn variables(graph: &Graph, cut: &Cut) -> Result<BTreeSet<VariableName>> {
-    Reach::new(graph, cut)?.nodes().filter_map(|node| VariableName::of(node).transpose()).collect()
+/// The names of the variables and tables that the cut reaches.
+pub fn resources(graph: &Graph, cut: &Cut) -> Result<BTreeSet<String>> {
+    let (reach, mut names) = (Reach::new(graph, cut)?, BTreeSet::new());
+    for body in [&reach.main].into_iter().chain(&reach.functions) {
+        let function = body.scope.function.map(|(_, signature)| &*signature.name);
+        body.nodes().try_for_each(|node| loading::resource(node, function).map(|name| names.extend(name)))?;
+    }
+    Ok(names)
 }
 
 fn unsupported_in(graph: &Graph, reach: &Reach) -> Vec<Unsupported> {

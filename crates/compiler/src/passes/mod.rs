@@ -10,6 +10,7 @@ mod fuse;
 mod graph_pruning;
 mod inline;
 mod pack;
+mod references;
 mod regions;
 mod replacements;
 mod simplify;
@@ -17,18 +18,19 @@ mod symbol_dce;
 mod users;
 
 pub(crate) use buffers::{REGISTERS, RELEASED};
+pub use freeze::{Access, Assumed};
 use ir::{Block, Module, Op};
 use ops::{Builder, Mode, Target, Values};
-use tensor::{Result, Tensor, error};
+use tensor::{Result, error};
 pub(crate) use users::all_operands;
 
-/// Gives the value of the variable with this container and shared name.
-pub type ReadVariable<'a> = dyn Fn(&str, &str) -> Result<Tensor> + 'a;
+/// Tells what may be assumed of the variable with this name.
+pub type AssumeVariable<'a> = dyn Fn(&str, Access) -> Result<Assumed> + 'a;
 
 /// What passes need besides the module.
 pub struct Context<'a> {
     pub target: Target,
-    pub read_variable: &'a ReadVariable<'a>,
+    pub assume_variable: &'a AssumeVariable<'a>,
 }
 
 pub struct Pass {
@@ -49,6 +51,7 @@ pub const PASSES: &[Pass] = &[
     Pass { name: "pack-weights", run: pack::run },
     Pass { name: "plan-buffers", run: buffers::run },
     Pass { name: "symbol-dce", run: symbol_dce::run },
+    Pass { name: "tf-convert-ref-variables", run: references::run },
     Pass { name: "tf-executor-graph-pruning", run: graph_pruning::run },
     Pass { name: "tf-executor-to-functional-conversion", run: executor_to_functional::run },
     Pass { name: "tf-functional-control-flow-to-regions", run: regions::from_functions },

@@ -3,6 +3,7 @@
 mod data;
 mod slice;
 mod table;
+pub(crate) mod write;
 
 use std::collections::HashMap;
 use std::fs::File;
@@ -29,6 +30,7 @@ pub struct Checkpoint {
     shards: i32,
     /// Opened with the index, so that they can be read even after the folder is replaced or removed.
     open_shards: Vec<Result<Arc<File>>>,
+    index: Bytes,
     entries: HashMap<Vec<u8>, Bytes>,
 }
 
@@ -44,6 +46,7 @@ impl Checkpoint {
             scope,
             shards: 0,
             open_shards: Vec::new(),
+            index: Bytes::new(),
             entries: HashMap::new(),
         };
         let index = prefix.with_added_extension("index");
@@ -64,7 +67,7 @@ impl Checkpoint {
     }
 
     fn load_index(&mut self, bytes: Bytes) -> Result<()> {
-        self.entries = table::read(&bytes)?;
+        (self.entries, self.index) = (table::read(&bytes)?, bytes);
         let header = self.entries.remove(&[][..]).ok_or_else(|| error!(DataLoss, "it has no header"))?;
         let header: BundleHeaderProto = proto::decode(header, "checkpoint header")?;
         ensure!(
@@ -81,9 +84,16 @@ impl Checkpoint {
         Ok(path)
     }
 
-    /// The count in the name tells this checkpoint's shards from stale ones beside them.
+    pub fn prefix(&self) -> &Path {
+        &self.prefix
+    }
+
+    pub(crate) fn has_index(&self, bytes: &[u8]) -> bool {
+        self.index == bytes
+    }
+
     fn shard_path(&self, shard: i32) -> PathBuf {
-        self.prefix.with_added_extension(format!("data-{shard:05}-of-{:05}", self.shards))
+        shard_path(&self.prefix, shard, self.shards)
     }
 
     fn open_shard(&self, shard: i32) -> Result<Arc<File>> {
@@ -110,6 +120,17 @@ impl Checkpoint {
     /// Reads and verifies a tensor. `slice` is empty for all of it, or as in RestoreV2's `shape_and_slices`.
     pub fn read(&self, key: &str, slice: &str) -> Result<Tensor> {
         self.about(key, self.read_slice(key, slice))
+    }
+
+    /// As [`Self::read`], refusing a tensor of another type.
+    pub fn read_as(&self, key: &str, slice: &str, dtype: DType) -> Result<Tensor> {
+        let (stored, _) = self.describe(key, slice)?;
+        ensure!(
+            stored == dtype,
+            "tensor {key:?} of checkpoint {} is {stored}, not {dtype}",
+            self.prefix.display()
+        );
+        self.read(key, slice)
     }
 
     fn about<T>(&self, key: &str, result: Result<T>) -> Result<T> {
@@ -178,9 +199,17 @@ fn is_v1(prefix: &Path) -> bool {
     prefix.is_file() || siblings.any(|entry| entry.file_name().to_string_lossy().starts_with(&first_shard))
 }
 
-/// Checks a CRC-32C against the masked form that files store.
+/// The count in the name tells a checkpoint's shards from stale ones beside them.
+fn shard_path(prefix: &Path, shard: i32, shards: i32) -> PathBuf {
+    prefix.with_added_extension(format!("data-{shard:05}-of-{shards:05}"))
+}
+
+/// The form in which files store a CRC-32C.
+fn masked(checksum: u32) -> u32 {
+    checksum.rotate_right(15).wrapping_add(0xa282_ead8)
+}
+
 fn verify(checksum: u32, stored: u32) -> Result<()> {
-    let masked = checksum.rotate_right(15).wrapping_add(0xa282_ead8);
-    ensure!(masked == stored, DataLoss, "the file is corrupt: a checksum does not match");
+    ensure!(masked(checksum) == stored, DataLoss, "the file is corrupt: a checksum does not match");
     Ok(())
 }

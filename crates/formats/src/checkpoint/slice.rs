@@ -5,6 +5,7 @@ use std::ops::Range;
 use tensor::{Result, Shape, Tensor, ensure, error};
 
 use crate::proto::TensorSliceProto;
+use crate::proto::tensor_slice_proto::Extent;
 
 /// A range for each dimension.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -43,6 +44,14 @@ impl Slice {
             (end <= size).then_some(start..end)
         });
         ranges.collect::<Option<_>>().filter(|_| extents.len() == shape.len()).map(Self)
+    }
+
+    pub fn to_proto(&self, shape: &[usize]) -> TensorSliceProto {
+        let extent = |(range, &size): (&Range<usize>, &usize)| Extent {
+            start: range.start as i64,
+            length: (range.len() != size).then_some(range.len() as i64),
+        };
+        TensorSliceProto { extent: self.0.iter().zip(shape).map(extent).collect() }
     }
 
     pub fn shape(&self) -> Shape {

@@ -4,10 +4,10 @@ use std::collections::HashMap;
 
 use bytes::Bytes;
 use crc32c::{crc32c, crc32c_append};
-use prost::encoding::decode_varint;
+use prost::encoding::{decode_varint, encode_varint};
 use tensor::{Error, Result, ensure, error};
 
-use super::verify;
+use super::{masked, verify};
 
 const FOOTER_BYTES: usize = 48;
 const MAGIC: [u8; 8] = 0xdb47_7524_8b80_fb57_u64.to_le_bytes();
@@ -29,6 +29,37 @@ pub(super) fn read(file: &Bytes) -> Result<HashMap<Vec<u8>, Bytes>> {
         end = offset + size;
     }
     Ok(table)
+}
+
+/// A table of entries that are in the order of their keys, all in one block.
+pub(super) fn encode(entries: impl Iterator<Item = (Vec<u8>, Vec<u8>)>) -> Result<Vec<u8>> {
+    let (entries, mut file) = (Vec::from_iter(entries), Vec::new());
+    let data = append_block(&mut file, &entries)?;
+    let last_key = entries.last().map(|(key, _)| key.clone()).unwrap_or_default();
+    let mut footer = append_block(&mut file, &[])?;
+    footer.extend(append_block(&mut file, &[(last_key, data)])?);
+    footer.resize(FOOTER_BYTES - MAGIC.len(), 0);
+    Ok([&file[..], &footer, &MAGIC].concat())
+}
+
+/// Returns the block's handle. Each key is stored whole, so a search may start at any.
+fn append_block(file: &mut Vec<u8>, entries: &[(Vec<u8>, Vec<u8>)]) -> Result<Vec<u8>> {
+    let varints = |numbers: &[usize], bytes: &mut Vec<u8>| {
+        numbers.iter().for_each(|&number| encode_varint(number as u64, bytes));
+    };
+    let (offset, mut starts, mut handle) = (file.len(), Vec::new(), Vec::new());
+    for (key, value) in entries {
+        starts.push((file.len() - offset) as u32);
+        varints(&[0, key.len(), value.len()], file);
+        file.extend(key.iter().chain(value));
+    }
+    ensure!(u32::try_from(file.len()).is_ok(), ResourceExhausted, "a checkpoint's index is over 4 GiB");
+    starts.resize(starts.len().max(1), 0);
+    file.extend(starts.iter().chain([&(starts.len() as u32)]).flat_map(|number| number.to_le_bytes()));
+    varints(&[offset, file.len() - offset], &mut handle);
+    file.push(0);
+    file.extend(masked(crc32c(&file[offset..])).to_le_bytes());
+    Ok(handle)
 }
 
 fn malformed() -> Error {

@@ -5,7 +5,6 @@ use kernels::movement::{self, Gather as Sizes};
 use runtime::Kernel;
 use tensor::{DType, Result, Shape, ensure, error, resolve_axis};
 
-use super::graph::ReadVariableOp;
 use crate::framework::operand::{integer, integers, require_rank};
 use crate::{Bind, Builder, Composite, Dims, Extent, Fact, Primitive, Values};
 
@@ -92,22 +91,6 @@ impl Composite for Gather {
 }
 
 op! {
-    composite tf.ResourceGather(resource: resource, indices: Tindices) -> (output: dtype);
-    attrs { dtype: DType, batch_dims: i64 = 0 }
-    hints { validate_indices }
-    effects: Read;
-}
-
-impl Composite for ResourceGather {
-    fn expand(&self, b: &mut Builder, operands: &[Value]) -> Result<Values> {
-        ensure!(self.batch_dims >= 0, "batch_dims cannot be negative, got {}", self.batch_dims);
-        let params = b.op(ReadVariableOp { dtype: self.dtype }, &operands[..1])?;
-        let axis = b.integer(self.batch_dims);
-        b.op_results(GatherV2 { batch_dims: self.batch_dims }, &[params, operands[1], axis])
-    }
-}
-
-op! {
     /// Each row of `indices` is a prefix of coordinates in `params`.
     primitive tf.GatherNd(params: Tparams, indices: Tindices) -> (output: Tparams);
     attrs { bad_indices_policy: String = String::new() }
@@ -160,4 +143,4 @@ impl Primitive for GatherNd {
     }
 }
 
-family!(GatherV2, Gather, ResourceGather, GatherNd);
+family!(GatherV2, Gather, GatherNd);

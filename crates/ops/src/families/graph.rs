@@ -1,7 +1,6 @@
-//! The ops that give a graph its structure: constants, placeholders, identities, calls and variables.
+//! The ops that give a graph its structure: constants, placeholders, identities and calls.
 
 use ir::Value;
-use smallvec::smallvec;
 use tensor::{DType, PartialShape, Result, Tensor};
 
 use crate::{Builder, Composite, Symbol, Values};
@@ -43,7 +42,7 @@ identities! {
     NoOp() -> ();
     Identity(input: T) -> (output: T);
     IdentityN(input: [T]) -> (output: [T]);
-    RefIdentity(input: T) -> (output: T);
+    RefIdentity(input: (ref T)) -> (output: (ref T));
     Snapshot(input: T) -> (output: T);
     DeepCopy(x: T) -> (y: T);
     GuaranteeConst(input: T) -> (output: T);
@@ -73,43 +72,8 @@ op! {
     effects: Write;
 }
 
-op! {
-    /// Names a variable.
-    intrinsic tf.VarHandleOp() -> (resource: resource);
-    attrs { container: String = String::new(), shared_name: String = String::new() }
-    hints { dtype, shape, debug_name, allowed_devices }
-}
-
-op! {
-    intrinsic tf.ReadVariableOp(resource: resource) -> (value: dtype);
-    attrs { dtype: DType }
-    effects: Read;
-}
-
-macro_rules! reference_variables {
-    ($($name:ident),*) => {$(
-        op! {
-            /// A TF1 variable, whose result is its value.
-            composite tf.$name() -> (reference: dtype);
-            attrs { dtype: DType, container: String = String::new(), shared_name: String = String::new() }
-            hints { shape }
-            effects: Read;
-        }
-
-        impl Composite for $name {
-            fn expand(&self, b: &mut Builder, _: &[Value]) -> Result<Values> {
-                let Self { dtype, container, shared_name } = self.clone();
-                let handle = b.op(VarHandleOp { container, shared_name }, &[])?;
-                Ok(smallvec![b.op(ReadVariableOp { dtype }, &[handle])?])
-            }
-        }
-    )*};
-}
-
-reference_variables!(Variable, VariableV2);
-
 family! {
     Const, Placeholder, PlaceholderV2, NoOp, Identity, IdentityN, RefIdentity, Snapshot, DeepCopy,
     GuaranteeConst, StopGradient, PreventGradient, PlaceholderWithDefault, PartitionedCall,
-    StatefulPartitionedCall, LegacyCall, VarHandleOp, ReadVariableOp, Variable, VariableV2,
+    StatefulPartitionedCall, LegacyCall,
 }

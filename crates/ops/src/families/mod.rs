@@ -19,12 +19,13 @@ pub mod repeat;
 pub mod shape;
 pub mod slice;
 mod sliding;
+pub mod state;
 pub mod strings;
 
 macro_rules! tables {
-    ($($family:ident),* $(,)?) => {
-        pub(crate) const OPS: &[&[crate::OpDef]] = &[$($family::OPS),*];
-        pub(crate) const KERNELS: &[&[Option<crate::framework::primitive::KernelDef>]] = &[$($family::KERNELS),*];
+    ($($($family:ident)::+),* $(,)?) => {
+        pub(crate) const OPS: &[&[crate::OpDef]] = &[$($($family)::+::OPS),*];
+        pub(crate) const KERNELS: &[&[Option<crate::framework::primitive::KernelDef>]] = &[$($($family)::+::KERNELS),*];
     };
 }
 
@@ -46,5 +47,10 @@ tables! {
     repeat,
     shape,
     slice,
+    state::files,
+    state::optimizers,
+    state::scatter,
+    state::tables,
+    state::variables,
     strings,
 }

@@ -68,6 +68,50 @@ impl StridedSlice {
         Ok((begin.max(0) as usize, distance.div_ceil(step.unsigned_abs()) as usize))
     }
 
+    /// The shape, offset and strides of the slice of `dims` that the frame's inputs 1 to 3 describe.
+    pub(crate) fn view(&self, frame: &Frame, dims: &[usize]) -> Result<(Shape, usize, Strides)> {
+        let vector = |index| integers(require_rank(frame.input(index), 1, "each of begin, end and strides")?);
+        let (begin, end, step) = (vector(1)?, vector(2)?, vector(3)?);
+        let same_length = begin.len() == end.len() && end.len() == step.len();
+        ensure!(same_length, "begin {begin:?}, end {end:?} and strides {step:?} must have one length");
+        let dense = strides_of(dims);
+        let (mut shape, mut strides, mut offset, mut axis) = (Shape::new(), Strides::new(), 0, 0);
+        for cut in self.cuts(dims.len(), begin.len())? {
+            let (first, kept) = match cut {
+                Cut::NewAxis => {
+                    shape.push(1);
+                    strides.push(0);
+                    continue;
+                }
+                Cut::Whole => (0, Some((dims[axis], 1))),
+                Cut::Index(entry) => {
+                    ensure!(step[entry] > 0, "the stride of a single index must be positive");
+                    let (index, size) = (begin[entry], dims[axis]);
+                    let outside = |_| {
+                        error!(
+                            InvalidArgument,
+                            "index {index} is not in [-{size}, {size}), the range of axis {axis} of shape {:?}",
+                            dims
+                        )
+                    };
+                    (resolve_axis(index, size).map_err(outside)?, None)
+                }
+                Cut::Range(entry) => {
+                    let (first, len) =
+                        self.range(entry, dims[axis], [begin[entry], end[entry], step[entry]])?;
+                    (first, Some((len, if len > 1 { step[entry] as isize } else { 1 })))
+                }
+            };
+            if let Some((len, step)) = kept {
+                shape.push(len);
+                strides.push(step * dense[axis]);
+            }
+            offset += first * dense[axis] as usize;
+            axis += 1;
+        }
+        Ok((shape, offset, strides))
+    }
+
     fn inferred_length(&self, entry: usize, size: Dim, vectors: &[Dims; 3]) -> Option<Dim> {
         let [begin, end, step] =
             vectors.each_ref().map(|vector| vector.get(entry).and_then(|dim| dim.value()));
@@ -102,47 +146,8 @@ impl Primitive for StridedSlice {
 
     fn bind(self, &Bind { isa, .. }: &Bind) -> Result<Kernel> {
         Ok(Kernel::new(move |frame| {
-            let vector =
-                |index| integers(require_rank(frame.input(index), 1, "each of begin, end and strides")?);
-            let (begin, end, step) = (vector(1)?, vector(2)?, vector(3)?);
-            let same_length = begin.len() == end.len() && end.len() == step.len();
-            ensure!(same_length, "begin {begin:?}, end {end:?} and strides {step:?} must have one length");
+            let (shape, offset, strides) = self.view(frame, frame.input(0).shape())?;
             let x = frame.take(0);
-            let dense = strides_of(x.shape());
-            let (mut shape, mut strides, mut offset, mut axis) = (Shape::new(), Strides::new(), 0, 0);
-            for cut in self.cuts(x.rank(), begin.len())? {
-                let (first, kept) = match cut {
-                    Cut::NewAxis => {
-                        shape.push(1);
-                        strides.push(0);
-                        continue;
-                    }
-                    Cut::Whole => (0, Some((x.shape()[axis], 1))),
-                    Cut::Index(entry) => {
-                        ensure!(step[entry] > 0, "the stride of a single index must be positive");
-                        let (index, size) = (begin[entry], x.shape()[axis]);
-                        let outside = |_| {
-                            error!(
-                                InvalidArgument,
-                                "index {index} is not in [-{size}, {size}), the range of axis {axis} of shape {:?}",
-                                x.shape()
-                            )
-                        };
-                        (resolve_axis(index, size).map_err(outside)?, None)
-                    }
-                    Cut::Range(entry) => {
-                        let (first, len) =
-                            self.range(entry, x.shape()[axis], [begin[entry], end[entry], step[entry]])?;
-                        (first, Some((len, if len > 1 { step[entry] as isize } else { 1 })))
-                    }
-                };
-                if let Some((len, step)) = kept {
-                    shape.push(len);
-                    strides.push(step * dense[axis]);
-                }
-                offset += first * dense[axis] as usize;
-                axis += 1;
-            }
             frame.finish(layout::select(frame, isa, x, &shape, View { offset, strides: &strides })?)
         }))
     }

@@ -40,6 +40,8 @@ pub struct Arg {
     /// The name of a dtype, or of the attribute that holds the type.
     pub ty: &'static str,
     pub count: Count,
+    /// Whether it is a TF1 variable or table itself, and not its value.
+    pub is_reference: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -151,6 +153,9 @@ impl OpDef {
         let mut rest = operands;
         for group in inputs.chunk_by(|a, b| std::ptr::eq(*a, *b)) {
             let (arg, got) = (group[0], rest.split_off(..group.len()).unwrap_or_default());
+            if arg.is_reference && got == [DType::Resource] {
+                continue;
+            }
             let expected = dtypes_of(arg, Some(got.len())).unwrap_or_default();
             if let Some((expected, got)) = expected.iter().zip(got).find(|(expected, got)| expected != got) {
                 bail!("operand {} must be {expected}, got {got}", arg.name);

@@ -13,6 +13,7 @@
 /// The first word is the op's [`Behavior`](crate::Behavior). An operand's type is a dtype's name or a type
 /// attribute, `[T; N]` is a list of `N` tensors and `[T]` a list of any types. Operands and results have
 /// TensorFlow's names, by which functions refer to them. `hints` are attributes that cannot change the result.
+/// `(ref T)` is a TF1 reference, for which a composite's expansion takes or gives a handle.
 macro_rules! op {
     (@derive primitive $item:item) => { #[derive(Clone, Debug, serde::Serialize, serde::Deserialize)] $item };
     (@derive $other:ident $item:item) => { #[derive(Clone, Debug)] $item };
@@ -27,9 +28,10 @@ macro_rules! op {
 
     (@arg $name:ident [$ty:ident; $count:ident]) => { op!(@arg $name $ty, Attribute(stringify!($count))) };
     (@arg $name:ident [$ty:ident]) => { op!(@arg $name $ty, PerType) };
+    (@arg $name:ident (ref $ty:ident)) => { $crate::Arg { is_reference: true, ..op!(@arg $name $ty) } };
     (@arg $name:ident $ty:ident) => { op!(@arg $name $ty, One) };
     (@arg $name:ident $ty:ident, $($count:tt)+) => {
-        $crate::Arg { name: stringify!($name), ty: stringify!($ty), count: $crate::Count::$($count)+ }
+        $crate::Arg { name: stringify!($name), ty: stringify!($ty), count: $crate::Count::$($count)+, is_reference: false }
     };
 
     (@or $fallback:expr) => { $fallback };
@@ -80,8 +82,8 @@ macro_rules! op {
 /// Lists the ops of a file.
 macro_rules! family {
     ($($op:ident),* $(,)?) => {
-        pub(super) const OPS: &[$crate::OpDef] = &[$(<$op as $crate::Declaration>::DEF),*];
-        pub(super) const KERNELS: &[Option<$crate::framework::primitive::KernelDef>] =
+        pub(crate) const OPS: &[$crate::OpDef] = &[$(<$op as $crate::Declaration>::DEF),*];
+        pub(crate) const KERNELS: &[Option<$crate::framework::primitive::KernelDef>] =
             &[$(<$op as $crate::Declaration>::KERNEL),*];
     };
 }

@@ -1,4 +1,3 @@
-mod variables;
 
 use std::fmt::Debug;
 

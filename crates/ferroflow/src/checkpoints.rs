@@ -1,0 +1,119 @@
+//! Runs a model's restore op, init op and save op.
+
+use std::path::Path;
+use std::sync::{Arc, PoisonError};
+
+use compiler::import::{self, Cut, Loading, Step, Unsupported};
+use compiler::passes::{self, Access, Assumed, Context};
+use compiler::{Weights, pipeline};
+use formats::{Checkpoint, Files, Graph, Saver};
+use hashbrown::HashSet;
+use runtime::Resources;
+use tensor::{Error, Result, Tensor, error};
+
+use crate::source::Source;
+
+impl Source {
+    /// What has yet to run before the cut can, and the resources that it gives their contents.
+    fn loading_steps(&self, cut: &Cut, pending: &HashSet<String>) -> Result<(Vec<Step>, HashSet<String>)> {
+        let mut wanted = HashSet::new();
+        if !pending.is_empty() {
+            wanted.extend(
+                import::resources(self.graph(), cut)?.into_iter().filter(|name| pending.contains(name)),
+            );
+        }
+        Ok((self.state.loading.steps(self.graph(), &mut wanted)?, wanted))
+    }
+
+    /// The ops that the cut or the loading of its resources needs, and that have no declaration.
+    pub fn unsupported(&self, cut: &Cut) -> Result<Vec<Unsupported>> {
+        let mut all = import::unsupported(self.graph(), cut)?;
+        let pending = self.state.pending.lock().unwrap_or_else(PoisonError::into_inner);
+        for Step { graph, cut } in self.loading_steps(cut, &pending)?.0 {
+            for found in import::unsupported(&graph, &cut)? {
+                match all.binary_search_by(|known| known.op.cmp(&found.op)) {
+                    Ok(at) => all[at].count += found.count,
+                    Err(at) => all.insert(at, found),
+                }
+            }
+        }
+        Ok(all)
+    }
+
+    /// Loads the tables and the computed variables that the cut reaches. That happens in a sandbox, where
+    /// all that they are computed from is still as TensorFlow's loader would find it.
+    pub fn load_for(&self, cut: &Cut) -> Result<()> {
+        let mut pending = self.state.pending.lock().unwrap_or_else(PoisonError::into_inner);
+        let (steps, loaded) = self.loading_steps(cut, &pending)?;
+        let sandbox = self.state.sandbox(self.state.files.clone());
+        let prefix = self.saved_model().map(|model| model.checkpoint_prefix()).unwrap_or_default();
+        for Step { graph, cut } in &steps {
+            self.run_once(graph, cut, &sandbox, &prefix).map_err(|error| error.at("loading the model"))?;
+        }
+        loaded
+            .iter()
+            .filter(|name| pending.remove(*name))
+            .for_each(|name| self.state.resources.adopt(&sandbox, name));
+        Ok(())
+    }
+
+    /// The model's save op writes into a folder of its own, so it can touch nothing beside the checkpoint.
+    pub fn save_variables(&self, prefix: &Path) -> Result<()> {
+        let saver = self.saver()?;
+        let cut = Cut {
+            feeds: vec![Loading::prefix(saver)],
+            fetches: vec![saver.save_tensor.clone()],
+            targets: Vec::new(),
+        };
+        let failed = |cause| Error::io(prefix, cause);
+        let prefix = std::path::absolute(prefix).map_err(failed)?;
+        let folder = prefix.parent().unwrap_or(&prefix);
+        let scratch =
+            std::fs::create_dir_all(folder).and_then(|()| tempfile::tempdir_in(folder)).map_err(failed)?;
+        let (mut files, draft) = (Files::default(), scratch.path().join("variables"));
+        files.allow_write(scratch.path())?;
+
+        let _alone = self.state.wait_for(Some(Access::Write));
+        self.load_for(&cut)?;
+        let view = self.state.sandbox(files.clone());
+        import::resources(self.graph(), &cut)?
+            .iter()
+            .for_each(|name| view.adopt(&self.state.resources, name));
+        self.run_once(self.graph(), &cut, &view, &draft).map_err(|error| error.at("the model's save op"))?;
+        files.allow_write(folder)?;
+        files.merge(&[draft], &prefix, false, false)
+    }
+
+    /// Nothing changes unless all of the restore op succeeds.
+    pub fn restore_variables(&self, prefix: &Path) -> Result<()> {
+        let (cut, restored) = self.state.loading.restore().ok_or_else(no_saver)?;
+        let sandbox =
+            self.state.sandbox(self.state.files.with_checkpoint(Arc::new(Checkpoint::open(prefix)?)));
+        self.run_once(self.graph(), cut, &sandbox, prefix)
+            .map_err(|error| error.at("the model's restore op"))?;
+        self.state.replace(&sandbox, restored);
+        Ok(())
+    }
+
+    fn saver(&self) -> Result<&Saver> {
+        self.saved_model().and_then(|model| model.saver.as_ref()).ok_or_else(no_saver)
+    }
+
+    /// The cut's feed, if it has one, is `prefix`. What runs once is not worth optimizing.
+    fn run_once(&self, graph: &Graph, cut: &Cut, resources: &Resources, prefix: &Path) -> Result<()> {
+        let assume_variable = |name: &str, access| match access {
+            Access::Read => Ok(resources.variable(name).peek()?.map_or(Assumed::Nothing, Assumed::Value)),
+            Access::Write => Ok(Assumed::Nothing),
+        };
+        let (mut module, cx) =
+            (import::graph(graph, cut)?, Context { target: self.target, assume_variable: &assume_variable });
+        passes::run(&mut module, pipeline::LOWER, &cx)?;
+        let prefix = Tensor::from_strings(&[], [prefix.as_os_str().as_encoded_bytes()])?;
+        let executable = pipeline::load(module, &cx, &Weights::default(), resources)?;
+        executable.run(&vec![prefix; cut.feeds.len()], self.target.threads).map(drop)
+    }
+}
+
+fn no_saver() -> Error {
+    error!(FailedPrecondition, "the model has no saver, so it has no checkpoint keys")
+}
