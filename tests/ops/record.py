@@ -49,10 +49,11 @@ def record(case):
             "inputs": named_tensors({feed.name: (x, feed.dtype) for feed, x in feeds.items()}),
             "fetches": [fetch.name for fetch in fetches],
         }
+        asked = tf.nest.flatten(case.equivalent(*feeds)) if case.equivalent else fetches
         try:
-            outputs = session.run(
-                tf.nest.flatten(case.equivalent(*feeds)) if case.equivalent else fetches, feeds
-            )
+            # The tests compare a second run, in which seeded ops go on from the first.
+            session.run(asked, feeds)
+            outputs = session.run(asked, feeds)
         except tf.errors.OpError as error:
             if not case.fails:
                 raise

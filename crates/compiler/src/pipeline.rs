@@ -15,6 +15,7 @@ pub const LOWER: &[&str] = &[
     "tf-functional-control-flow-to-regions",
     "inline",
     "symbol-dce",
+    "name-random-streams",
     "dce",
     "tf-convert-ref-variables",
     "expand",

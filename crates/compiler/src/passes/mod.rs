@@ -14,6 +14,7 @@ mod references;
 mod regions;
 mod replacements;
 mod simplify;
+mod streams;
 mod symbol_dce;
 mod users;
 
@@ -48,6 +49,7 @@ pub const PASSES: &[Pass] = &[
     Pass { name: "fuse", run: fuse::run },
     Pass { name: "infer-shapes", run: simplify::infer_shapes },
     Pass { name: "inline", run: inline::run },
+    Pass { name: "name-random-streams", run: streams::run },
     Pass { name: "pack-weights", run: pack::run },
     Pass { name: "plan-buffers", run: buffers::run },
     Pass { name: "symbol-dce", run: symbol_dce::run },

@@ -107,6 +107,9 @@ impl Composite for AddN {
     fn expand(&self, b: &mut Builder, operands: &[Value]) -> Result<Values> {
         ensure!(!operands.is_empty(), "there is nothing to add");
         let sum = operands[1..].iter().try_fold(operands[0], |sum, &term| {
+            if b.dtype(term) == tensor::DType::Variant {
+                return b.op(super::list::AddVariants {}, &[sum, term]);
+            }
             let term = b.op(Conform::same(), &[term, operands[0]])?;
             b.apply(To::Add, &[sum, term])
         });

@@ -2,6 +2,7 @@
 
 pub mod activation;
 pub mod arithmetic;
+pub mod check;
 pub mod contraction;
 pub mod control;
 pub mod convolution;
@@ -10,10 +11,12 @@ pub mod gather;
 pub mod graph;
 pub mod hashing;
 pub mod join;
+pub mod list;
 pub mod parsing;
 pub mod permute;
 pub mod pooling;
 pub mod product;
+pub mod random;
 pub mod reduction;
 pub mod repeat;
 pub mod shape;
@@ -32,6 +35,7 @@ macro_rules! tables {
 tables! {
     activation,
     arithmetic,
+    check,
     contraction,
     control,
     convolution,
@@ -40,9 +44,11 @@ tables! {
     graph,
     hashing,
     join,
+    list,
     parsing,
     permute,
     pooling,
+    random,
     reduction,
     repeat,
     shape,

@@ -85,6 +85,9 @@ op! {
 
 impl Composite for ZerosLike {
     fn expand(&self, b: &mut Builder, operands: &[Value]) -> Result<Values> {
+        if b.dtype(operands[0]) == tensor::DType::Variant {
+            return b.op_results(super::list::ZeroVariants {}, operands);
+        }
         fill_like(b, operands[0], operand::zero(b.dtype(operands[0]))?)
     }
 }
