@@ -5,6 +5,7 @@ use kernels::tile::Operation as To;
 use smallvec::smallvec;
 use tensor::{DType, Result, ensure};
 
+use super::scalar;
 use super::shape::Conform;
 use super::strings::compare::Comparable;
 use crate::{Builder, Composite, Values};
@@ -41,9 +42,8 @@ formulas! {
         = |op, b| compare(b, To::NotEqual, [x, y], op.incompatible_shape_error);
 
     SquaredDifference(x: T, y: T) -> (z: T) = |_, b| {
-        ensure!(!b.dtype(x).is_complex(), Unimplemented, "complex operands are not supported");
         let difference = b.apply(To::Sub, &[x, y])?;
-        b.apply(To::Square, &[difference])
+        scalar::squared_magnitude(b, difference)
     };
     DivNoNan(x: T, y: T) -> (z: T) = |_, b| {
         let quotient = b.apply(To::Div, &[x, y])?;
@@ -61,8 +61,7 @@ formulas! {
     Xlog1py(x: T, y: T) -> (z: T) = |_, b| times_function(b, x, To::Log1p, y);
 
     Cast(x: SrcT) -> (y: DstT) attrs { DstT: DType, Truncate: bool = false } = |op, b| {
-        let narrows_float = b.dtype(x).is_float() && op.DstT.is_float() && op.DstT.size() < b.dtype(x).size();
-        ensure!(!(op.Truncate && narrows_float), Unimplemented, "a cast that truncates is not supported");
+        let x = if op.Truncate { scalar::truncate(b, x, op.DstT)? } else { x };
         b.cast(x, op.DstT)
     };
 
@@ -76,6 +75,9 @@ formulas! {
     ClipByValue(t: T, clip_value_min: T, clip_value_max: T) -> (output: T) = |_, b| {
         let bound = Conform { or_scalar: true, ..Conform::same() };
         let (low, high) = (b.op(bound.clone(), &[clip_value_min, t])?, b.op(bound, &[clip_value_max, t])?);
+        if b.dtype(t).is_complex() {
+            return Ok(smallvec![scalar::map(b, "clip", &[t, low, high])?]);
+        }
         let capped = b.apply(To::Minimum, &[t, high])?;
         b.apply(To::Maximum, &[capped, low])
     };

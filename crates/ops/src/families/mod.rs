@@ -11,6 +11,7 @@ pub mod gather;
 pub mod graph;
 pub mod hashing;
 pub mod join;
+pub mod linalg;
 pub mod list;
 pub mod parsing;
 pub mod permute;
@@ -19,6 +20,7 @@ pub mod product;
 pub mod random;
 pub mod reduction;
 pub mod repeat;
+pub mod scalar;
 pub mod shape;
 pub mod slice;
 mod sliding;
@@ -44,6 +46,7 @@ tables! {
     graph,
     hashing,
     join,
+    linalg,
     list,
     parsing,
     permute,
@@ -51,6 +54,7 @@ tables! {
     random,
     reduction,
     repeat,
+    scalar,
     shape,
     slice,
     state::files,

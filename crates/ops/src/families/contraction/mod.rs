@@ -221,9 +221,12 @@ fn matrix_product(
     contract(b, &format!("{batch}{left},{batch}{right}->{batch}mn"), &operands)
 }
 
-fn batch_product(b: &mut Builder, operands: [Value; 2], adjoint: [bool; 2]) -> Result<Value> {
-    let conjugates = adjoint.contains(&true) && b.dtype(operands[0]).is_complex();
-    ensure!(!conjugates, Unimplemented, "the adjoint of a complex operand is not supported");
+fn batch_product(b: &mut Builder, mut operands: [Value; 2], adjoint: [bool; 2]) -> Result<Value> {
+    for (operand, adjoint) in operands.iter_mut().zip(adjoint) {
+        if adjoint && b.dtype(*operand).is_complex() {
+            *operand = super::scalar::map(b, "conjugate", &[*operand])?;
+        }
+    }
     matrix_product(b, "...", operands, adjoint)
 }
 

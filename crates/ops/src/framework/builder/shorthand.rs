@@ -6,6 +6,7 @@ use tensor::{DType, Result, Tensor};
 
 use super::Builder;
 use crate::families::elementwise::Elementwise;
+use crate::families::scalar;
 use crate::families::strings::compare::OnStrings;
 use crate::framework::operand;
 
@@ -28,6 +29,9 @@ impl Builder<'_> {
     pub fn apply(&mut self, operation: Operation, operands: &[Value]) -> Result<Value> {
         if operands.last().is_some_and(|&operand| !self.dtype(operand).is_plain()) {
             return self.op(OnStrings { operation }, operands);
+        }
+        if operands.iter().all(|&x| self.dtype(x).is_complex()) && scalar::is_complex_function(operation) {
+            return scalar::map(self, &operation.name(), operands);
         }
         self.op(Elementwise { operation }, operands)
     }

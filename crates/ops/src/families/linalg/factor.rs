@@ -1,0 +1,166 @@
+//! The factorizations whose pivots, signs and failures must be TensorFlow's, which nalgebra's are not.
+
+use nalgebra::{DMatrix, DMatrixView, DMatrixViewMut};
+use smallvec::SmallVec;
+
+use super::batch::Field;
+
+/// The columns that are worked on one by one. All else is matrix products.
+const PANEL: usize = 24;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Triangle {
+    Lower,
+    /// With ones on the diagonal, whatever is stored there.
+    UnitLower,
+    Upper,
+}
+
+/// `target -= factor * source`.
+pub fn subtract<T: Field>(target: &mut [T], factor: T, source: &[T]) {
+    target.iter_mut().zip(source).for_each(|(target, &source)| *target -= factor * source);
+}
+
+/// Overwrites `b` with the solution of `a x = b`, reading only a triangle of `a`.
+pub fn solve_triangular<T: Field>(a: &DMatrix<T>, triangle: Triangle, b: &mut DMatrix<T>) {
+    substitute(a.view_range(.., ..), triangle, &mut b.view_range_mut(.., ..));
+}
+
+fn substitute<T: Field>(a: DMatrixView<T>, triangle: Triangle, b: &mut DMatrixViewMut<T>) {
+    if a.nrows() <= PANEL {
+        return match triangle {
+            Triangle::Lower => a.solve_lower_triangular_unchecked_mut(b),
+            Triangle::UnitLower => a.solve_lower_triangular_with_diag_unchecked_mut(b, T::one()),
+            Triangle::Upper => a.solve_upper_triangular_unchecked_mut(b),
+        };
+    }
+    let (mut first, mut second) = (0..a.nrows() / 2, a.nrows() / 2..a.nrows());
+    if triangle == Triangle::Upper {
+        std::mem::swap(&mut first, &mut second);
+    }
+    let (mut solved, mut rest) = b.rows_range_pair_mut(first.clone(), second.clone());
+    substitute(a.view_range(first.clone(), first.clone()), triangle, &mut solved);
+    rest.gemm(-T::one(), &a.view_range(second.clone(), first), &solved, T::one());
+    substitute(a.view_range(second.clone(), second), triangle, &mut rest);
+}
+
+/// `P A = L U`, with the largest pivot of each column.
+pub struct PivotedLu<T> {
+    /// `U`, and below its diagonal `L`.
+    pub factors: DMatrix<T>,
+    /// The row that each row was swapped with, in turn.
+    pub swaps: SmallVec<[usize; 16]>,
+}
+
+impl<T: Field> PivotedLu<T> {
+    pub fn new(mut a: DMatrix<T>) -> Self {
+        let (n, mut swaps) = (a.nrows(), SmallVec::new());
+        for start in (0..n).step_by(PANEL) {
+            let end = n.min(start + PANEL);
+            for k in start..end {
+                let size = |row: usize| a[(row, k)].modulus();
+                let pivot = (k + 1..n).fold(k, |best, row| if size(row) > size(best) { row } else { best });
+                swaps.push(pivot);
+                a.swap_rows(k, pivot);
+                let (left, right) = a.as_mut_slice()[k * n..end * n].split_at_mut(n);
+                let (pivot, multipliers) = (left[k], &mut left[k + 1..]);
+                if !pivot.is_zero() {
+                    // Multiplying by a reciprocal would not cancel equal rows exactly.
+                    multipliers.iter_mut().for_each(|x| *x /= pivot);
+                }
+                for column in right.chunks_mut(n) {
+                    let factor = column[k];
+                    subtract(&mut column[k + 1..], factor, multipliers);
+                }
+            }
+            if end < n {
+                let (panel, mut right) = a.columns_range_pair_mut(start..end, end..n);
+                let (mut upper, mut rest) = right.rows_range_pair_mut(start..end, end..n);
+                substitute(panel.rows_range(start..end), Triangle::UnitLower, &mut upper);
+                rest.gemm(-T::one(), &panel.rows_range(end..n), &upper, T::one());
+            }
+        }
+        Self { factors: a, swaps }
+    }
+
+    pub fn pivots(&self) -> impl Iterator<Item = T> {
+        (0..self.swaps.len()).map(|k| self.factors[(k, k)])
+    }
+
+    /// Like TensorFlow, notices a NaN only in the first pivot.
+    pub fn is_invertible(&self) -> bool {
+        self.pivots().enumerate().all(|(k, pivot)| !pivot.is_zero() && (k > 0 || !pivot.modulus().is_nan()))
+    }
+
+    pub fn permute(&self, mut b: DMatrix<T>) -> DMatrix<T> {
+        self.swaps.iter().enumerate().for_each(|(row, &other)| b.swap_rows(row, other));
+        b
+    }
+
+    pub fn solve(&self, b: DMatrix<T>) -> DMatrix<T> {
+        let mut x = self.permute(b);
+        solve_triangular(&self.factors, Triangle::UnitLower, &mut x);
+        solve_triangular(&self.factors, Triangle::Upper, &mut x);
+        x
+    }
+}
+
+/// `L` with `A = L L*`, from the lower triangle of `A`. `None` unless that is positive definite.
+pub fn cholesky<T: Field>(mut a: DMatrix<T>) -> Option<DMatrix<T>> {
+    let n = a.nrows();
+    for start in (0..n).step_by(PANEL) {
+        let end = n.min(start + PANEL);
+        if start > 0 {
+            let (done, mut panel) = a.columns_range_pair_mut(0..start, start..end);
+            let across = done.rows_range(start..end).adjoint();
+            panel.rows_range_mut(start..n).gemm(-T::one(), &done.rows_range(start..n), &across, T::one());
+        }
+        for k in start..end {
+            let (column, right) = a.as_mut_slice()[k * n..end * n].split_at_mut(n);
+            let square = column[k].real();
+            if square <= 0.0 {
+                return None;
+            }
+            column[..k].fill(T::zero());
+            column[k] = T::from_real(square.sqrt());
+            column[k + 1..].iter_mut().for_each(|x| *x = x.unscale(square.sqrt()));
+            for (j, later) in (k + 1..).zip(right.chunks_mut(n)) {
+                subtract(&mut later[j..], column[j].conjugate(), &column[j..]);
+            }
+        }
+    }
+    Some(a)
+}
+
+/// The first `kept` columns of `Q` and rows of `R`, by Householder reflections with LAPACK's signs.
+pub fn qr<T: Field>(mut a: DMatrix<T>, kept: usize) -> (DMatrix<T>, DMatrix<T>) {
+    let (m, n) = a.shape();
+    // `I - tau v v*`, where `v` is a one followed by `tail`.
+    let reflect = |column: &mut [T], tau: T, tail: &[T]| {
+        let along =
+            tail.iter().zip(&column[1..]).fold(column[0], |sum, (v, &x)| sum + v.conjugate() * x) * tau;
+        column[0] -= along;
+        subtract(&mut column[1..], along, tail);
+    };
+    let mut taus = Vec::new();
+    for k in 0..m.min(n) {
+        let (column, right) = a.as_mut_slice()[k * m..].split_at_mut(m);
+        let (head, rest) = (column[k], column[k + 1..].iter().map(|x| x.modulus_squared()).sum::<f64>());
+        if rest <= f64::MIN_POSITIVE && head.imaginary() == 0.0 {
+            taus.push(T::zero());
+            continue;
+        }
+        let length = (head.modulus_squared() + rest).sqrt();
+        column[k] = T::from_real(if head.real() >= 0.0 { -length } else { length });
+        let gap = head - column[k];
+        column[k + 1..].iter_mut().for_each(|x| *x /= gap);
+        taus.push(-gap / column[k]);
+        right.chunks_mut(m).for_each(|later| reflect(&mut later[k..], taus[k].conjugate(), &column[k + 1..]));
+    }
+    let mut q = DMatrix::identity(m, kept);
+    for (k, &tau) in taus.iter().enumerate().rev().filter(|(_, tau)| !tau.is_zero()) {
+        let tail = &a.as_slice()[k * m..][k + 1..m];
+        q.as_mut_slice().chunks_mut(m).skip(k).for_each(|column| reflect(&mut column[k..], tau, tail));
+    }
+    (q, DMatrix::from_fn(kept, n, |row, column| if row <= column { a[(row, column)] } else { T::zero() }))
+}

@@ -1,0 +1,116 @@
+//! The primitive that calls a plain function for each element, and the functions' names.
+
+use runtime::{Frame, Kernel};
+use smallvec::SmallVec;
+use tensor::{DType, Element, Result, Shape, Tensor, bail, ensure};
+
+use super::{bessel, complex, gamma, integrals};
+use crate::families::repeat::broadcast;
+use crate::{Bind, Dim, Dims, Extent, Fact, Primitive};
+
+/// A function of up to three operands, which ignores the rest.
+pub type Function<T> = fn([T; 3]) -> T;
+
+op! {
+    /// A function of `float64`, `complex128` or `int64` operands, with NumPy's broadcasting.
+    primitive ff.MapElements(operands: [T; N]) -> (result: T);
+    attrs { function: String }
+}
+
+impl Primitive for MapElements {
+    fn infer(&self, operands: &[&Fact], results: &mut [Fact]) -> Option<()> {
+        let widen = |shape: Dims, fact: &&Fact| Dim::broadcast_shapes(&shape, fact.dims()?).ok();
+        results[0].set_shape(operands.iter().try_fold(Dims::new(), widen)?)
+    }
+
+    fn bind(self, cx: &Bind) -> Result<Kernel> {
+        let (name, types) = (self.function.as_str(), cx.operand_types);
+        ensure!((1..=3).contains(&types.len()), "{name} cannot have {} operands", types.len());
+        let kernel = match types[0] {
+            DType::F64 => real(name).map(|function| kernel(cx, function, 40)),
+            DType::C128 => complex::function(name).map(|function| kernel(cx, function, 40)),
+            DType::I64 => integer(name).map(|function| kernel(cx, function, 2)),
+            _ => None,
+        };
+        let Some(kernel) = kernel else { bail!("{name} does not take {}", types[0]) };
+        Ok(kernel)
+    }
+}
+
+/// `nanos` is the rough time for one element.
+fn kernel<T: Element>(&Bind { isa, .. }: &Bind, function: Function<T>, nanos: usize) -> Kernel {
+    Kernel::new(move |frame: &mut Frame| {
+        let inputs = frame.inputs(0..frame.input_count());
+        let shape =
+            inputs.iter().try_fold(Shape::new(), |shape, x| usize::broadcast_shapes(&shape, x.shape()))?;
+        let mut out = frame.allocate(T::DTYPE, &shape)?;
+        let spread =
+            |x: &Tensor| if x.len() == 1 { Ok(x.clone()) } else { broadcast(frame, isa, x.clone(), &shape) };
+        let inputs = inputs.into_iter().map(spread).collect::<Result<SmallVec<[_; 3]>>>()?;
+        let values = |index: usize| inputs.get(index).unwrap_or(&inputs[0]).values::<T>();
+        let (operands, nanos) = ([values(0)?, values(1)?, values(2)?], out.len() * nanos);
+        frame.threads.for_each_chunk(out.values_mut()?, 1, nanos, |first, out| {
+            for (index, slot) in (first..).zip(out) {
+                *slot = function(operands.map(|values| values[index.min(values.len() - 1)]));
+            }
+        });
+        frame.finish(out)
+    })
+}
+
+/// Keeps the leading `digits` bits of the significand.
+pub fn truncated(x: f64, digits: u32) -> f64 {
+    if x.is_nan() { x } else { f64::from_bits(x.to_bits() & (u64::MAX << (f64::MANTISSA_DIGITS - digits))) }
+}
+
+/// For the functions whose limit at infinity TensorFlow does not give.
+fn nan_if_infinite(x: f64) -> f64 {
+    if x.is_infinite() { f64::NAN } else { x }
+}
+
+fn real(name: &str) -> Option<Function<f64>> {
+    Some(match name {
+        "lgamma" => |[x, ..]| libm::lgamma(x),
+        "digamma" => |[x, ..]| gamma::digamma(x),
+        "polygamma" => |[order, x, _]| gamma::polygamma(order, x),
+        "zeta" => |[s, q, _]| gamma::zeta(s, q),
+        "igamma" => |[a, x, _]| if x == 0.0 { 0.0 } else { gamma::incomplete_gamma(a, x).0 },
+        "igammac" => |[a, x, _]| gamma::incomplete_gamma(a, x).1,
+        "betainc" => |[a, b, x]| gamma::incomplete_beta(a, b, x),
+        "erfinv" => |[x, ..]| integrals::inverse_erf(x, 1.0 - x.abs()),
+        "ndtri" => |[p, ..]| integrals::normal_quantile(p),
+        "dawson" => |[x, ..]| integrals::dawson(x),
+        "expint" => |[x, ..]| integrals::exponential(x),
+        "fresnel_cos" => |[x, ..]| integrals::fresnel(x).re,
+        "fresnel_sin" => |[x, ..]| integrals::fresnel(x).im,
+        "spence" => |[x, ..]| integrals::spence(nan_if_infinite(x)),
+        "i0" => |[x, ..]| bessel::scaled_i(0, x) * x.abs().exp(),
+        "i1" => |[x, ..]| bessel::scaled_i(1, x) * x.abs().exp(),
+        "i0e" => |[x, ..]| bessel::scaled_i(0, x),
+        "i1e" => |[x, ..]| bessel::scaled_i(1, x),
+        "k0" => |[x, ..]| bessel::scaled_k(0, x) * (-x).exp(),
+        "k1" => |[x, ..]| bessel::scaled_k(1, x) * (-x).exp(),
+        "k0e" => |[x, ..]| bessel::scaled_k(0, x),
+        "k1e" => |[x, ..]| bessel::scaled_k(1, x),
+        "j0" => |[x, ..]| libm::j0(nan_if_infinite(x)),
+        "j1" => |[x, ..]| libm::j1(nan_if_infinite(x)),
+        "y0" => |[x, ..]| libm::y0(nan_if_infinite(x.clamp(0.0, f64::INFINITY))),
+        "y1" => |[x, ..]| libm::y1(nan_if_infinite(x.clamp(0.0, f64::INFINITY))),
+        "next_float32" => |[x, toward, _]| libm::nextafterf(x as f32, toward as f32).into(),
+        "next_float64" => |[x, toward, _]| libm::nextafter(x, toward),
+        "truncate_to_float32" => |[x, ..]| truncated(x, f32::MANTISSA_DIGITS),
+        "truncate_to_float16" => |[x, ..]| truncated(x, tensor::f16::MANTISSA_DIGITS),
+        "truncate_to_bfloat16" => |[x, ..]| truncated(x, tensor::bf16::MANTISSA_DIGITS),
+        _ => return None,
+    })
+}
+
+fn integer(name: &str) -> Option<Function<i64>> {
+    Some(match name {
+        "shift_left" => |[x, count, _]| x.wrapping_shl(count as u32),
+        "shift_right" => |[x, count, _]| x.wrapping_shr(count as u32),
+        "shift_right_unsigned" => |[x, count, _]| x.cast_unsigned().wrapping_shr(count as u32).cast_signed(),
+        "count_common_ones" => |[x, y, _]| (x & y).count_ones().into(),
+        _ => return None,
+    })
+}
