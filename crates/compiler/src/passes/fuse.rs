@@ -39,10 +39,12 @@ struct Group {
     members: Vec<Op>,
     inputs: Vec<Value>,
     steps: usize,
+    /// The length of the rows that its ops work on, once one of them tells.
+    row_length: Option<usize>,
 }
 
 impl Group {
-    /// Adds an op before all members, unless that makes the program too large.
+    /// Adds an op before all members, unless that makes the program too large or its rows unequal.
     fn try_add(&mut self, module: &Module, op: Op) -> bool {
         let mut inputs = self.inputs.clone();
         inputs.retain(|input| !module[op].results.contains(input));
@@ -54,9 +56,12 @@ impl Group {
                 inputs.push(operand);
             }
         }
-        let fits = inputs.len() <= MAX_INPUTS && steps <= MAX_STEPS;
+        let last_size = |&operand: &Value| *module[operand].ty.shape()?.dims()?.last()?;
+        let own_length = module[op].operands.iter().filter_map(last_size).find(|&size| size != 1);
+        let row_length = self.row_length.or(own_length);
+        let fits = inputs.len() <= MAX_INPUTS && steps <= MAX_STEPS && own_length.or(row_length) == row_length;
         if fits {
-            (self.inputs, self.steps) = (inputs, steps);
+            (self.inputs, self.steps, self.row_length) = (inputs, steps, row_length);
             self.members.push(op);
         }
         fits

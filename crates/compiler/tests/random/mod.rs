@@ -1,4 +1,4 @@
-//! Seeded random programs, optimized against unoptimized.
+//! Seeded random programs with broadcasting, branches and loops, optimized against unoptimized.
 
 use std::fmt::Write;
 
@@ -43,6 +43,8 @@ struct Generator {
     rng: Rng,
     body: String,
     names: usize,
+    /// How many regions are open.
+    depth: usize,
     /// The floats that later ops may use.
     pool: Vec<Value>,
     inputs: Vec<Tensor>,
@@ -53,7 +55,7 @@ impl Generator {
         let mut g = Self {
             rng: Rng::with_seed(seed),
             body: String::new(),
-            names: 0,
+            names: 0, depth: 0,
             pool: Vec::new(),
             inputs: Vec::new(),
         };
@@ -79,10 +81,7 @@ impl Generator {
     }
 
     fn typed(&mut self, op: &str, operands: &[&Value], attributes: &str, ty: &str, shape: &[usize]) -> Value {
-        let list = |part: fn(&Value) -> &str| {
-            operands.iter().map(|&value| part(value)).collect::<Vec<_>>().join(", ")
-        };
-        let (names, types) = (list(|value| &value.name), list(|value| &value.ty));
+        let (names, types) = lists(operands);
         self.names += 1;
         writeln!(self.body, "%{} = \"tf.{op}\"({names}) {{{attributes}}} : ({types}) -> {ty}", self.names)
             .unwrap();
@@ -116,7 +115,7 @@ impl Generator {
     fn step(&mut self, x: &Value) -> Value {
         let (mut shape, last) = (x.shape.clone(), x.shape.len() - 1);
         let axis = self.rng.usize(..=last);
-        match self.rng.u8(..16) {
+        match self.rng.u8(..19) {
             0..=2 => {
                 let op = self
                     .rng
@@ -169,10 +168,71 @@ impl Generator {
                     self.op("Conv2D", &[x, &filter], "strides = [1, 1, 1, 1], padding = \"SAME\"", &shape);
                 self.op("Tanh", &[&y], "", &shape)
             }
+            16 if self.depth < 2 => self.branch(x),
+            17 if self.depth < 2 => self.repeat(x),
             _ => {
                 let axes = self.integers(&[1], [axis as i32]);
                 self.op("ReverseV2", &[x, &axes], "", &shape)
             }
         }
     }
+
+    /// The text of a region that computes a value of the shape of `x`, and has `end` yield it.
+    fn region(&mut self, x: &Value, end: impl FnOnce(&mut Self, &Value) -> Vec<Value>) -> String {
+        let (outer_body, visible) = (std::mem::take(&mut self.body), self.pool.len());
+        self.depth += 1;
+        let mut value = x.clone();
+        self.pool.push(value.clone());
+        for _ in 0..self.rng.usize(..4) {
+            let next = self.step(&value);
+            value = if next.shape == x.shape { next } else { value };
+            self.pool.push(value.clone());
+        }
+        let results = end(self, &value);
+        let (names, types) = lists(&Vec::from_iter(&results));
+        self.depth -= 1;
+        self.pool.truncate(visible);
+        format!("{}\"tf.Yield\"({names}) : ({types}) -> ()\n", std::mem::replace(&mut self.body, outer_body))
+    }
+
+    fn named(&mut self, like: &Value) -> Value {
+        self.names += 1;
+        Value { name: format!("%{}", self.names), ..like.clone() }
+    }
+
+    /// The condition depends on a size, so it is known at compile time in some variants only.
+    fn branch(&mut self, x: &Value) -> Value {
+        let (size, limit) = (self.typed("Size", &[x], "", "tensor<*xi32>", &[]), self.integers(&[], [30]));
+        let condition = self.typed("Less", &[&size, &limit], "", "tensor<*xi1>", &[]).name;
+        let [then, otherwise] = [(); 2].map(|()| self.region(x, |_, value| vec![value.clone()]));
+        let result = self.named(x);
+        let regions = format!("({{\n{then}}}, {{\n{otherwise}}})");
+        writeln!(self.body, "{} = \"tf.IfRegion\"({condition}) {regions} : (tensor<*xi1>) -> {FLOATS}", result.name).unwrap();
+        result
+    }
+
+    /// A counted loop whose two values change places on each trip.
+    fn repeat(&mut self, x: &Value) -> Value {
+        let trips = self.rng.i32(0..3);
+        let (count, zero) = (self.integers(&[], [trips]), self.integers(&[], [0]));
+        let carried = [&count, x, x];
+        let header = |values: &[Value; 3]| Vec::from_iter(values.iter().map(|value| format!("{}: {}", value.name, value.ty))).join(", ");
+        let [tested, arguments, results] = [(); 3].map(|()| carried.map(|value| self.named(value)));
+        let condition = self.region(x, |g, _| vec![g.typed("Greater", &[&tested[0], &zero], "", "tensor<*xi1>", &[])]);
+        let body = self.region(&arguments[1], |g, value| {
+            let one = g.integers(&[], [1]);
+            let left = g.typed("Sub", &[&arguments[0], &one], "", "tensor<*xi32>", &[]);
+            vec![left, arguments[2].clone(), g.op("Tanh", &[value], "", &x.shape)]
+        });
+        let regions = format!("({{\n^bb0({}):\n{condition}}}, {{\n^bb0({}):\n{body}}})", header(&tested), header(&arguments));
+        let ((operands, types), (names, _)) = (lists(&carried), lists(&results.each_ref()));
+        writeln!(self.body, "{names} = \"tf.WhileRegion\"({operands}) {regions} : ({types}) -> ({types})").unwrap();
+        results[self.rng.usize(1..3)].clone()
+    }
+}
+
+/// The names and the types, each joined by commas.
+fn lists(values: &[&Value]) -> (String, String) {
+    let list = |part: fn(&Value) -> &str| Vec::from_iter(values.iter().map(|&value| part(value))).join(", ");
+    (list(|value| &value.name), list(|value| &value.ty))
 }
