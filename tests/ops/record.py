@@ -35,6 +35,7 @@ def named_tensors(tensors):
 
 def record(case):
     config = config_pb2.ConfigProto()
+    config.graph_options.place_pruned_graph = True
     config.graph_options.rewrite_options.disable_meta_optimizer = True
     config.graph_options.optimizer_options.opt_level = config_pb2.OptimizerOptions.L0
     with tf.Graph().as_default() as graph, v1.Session(config=config) as session:

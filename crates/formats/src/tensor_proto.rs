@@ -4,7 +4,8 @@ use std::iter;
 
 use bytemuck::Pod;
 use bytes::Bytes;
-use prost::encoding::decode_varint;
+use prost::Message;
+use prost::encoding::{decode_varint, encode_varint};
 use tensor::{DType, MAX_RANK, PartialShape, Result, Shape, Tensor, bail, element_count, ensure, error};
 
 use crate::proto::{DataType, TensorProto, TensorShapeProto, tensor_shape_proto::Dim};
@@ -91,6 +92,26 @@ impl TensorProto {
             _ => proto.tensor_content = plain_bytes(tensor)?,
         }
         Ok(proto)
+    }
+
+    /// The bytes that TensorFlow's ops serialize a tensor to, in which strings too are packed.
+    pub fn serialize(tensor: &Tensor) -> Result<Vec<u8>> {
+        let mut proto = Self::from_tensor(tensor)?;
+        if !proto.string_val.is_empty() {
+            let mut packed = Vec::new();
+            proto.string_val.iter().for_each(|string| encode_varint(string.len() as u64, &mut packed));
+            proto.string_val.drain(..).for_each(|string| packed.extend(string));
+            proto.tensor_content = packed.into();
+        }
+        Ok(proto.encode_to_vec())
+    }
+
+    /// Reads a serialized tensor that is an op's operand, so any fault in it is an invalid argument.
+    pub fn parse(bytes: &[u8]) -> Result<Tensor> {
+        let proto = crate::proto::decode::<Self>(Bytes::copy_from_slice(bytes), "tensor");
+        proto
+            .and_then(|proto| proto.to_tensor())
+            .map_err(|cause| error!(InvalidArgument, "{}", cause.message()))
     }
 }
 

@@ -1,7 +1,9 @@
 //! The ops, a family to a file.
 
+mod accumulate;
 pub mod activation;
 pub mod arithmetic;
+pub mod bincount;
 pub mod check;
 pub mod contraction;
 pub mod control;
@@ -13,17 +15,26 @@ pub mod hashing;
 pub mod join;
 pub mod linalg;
 pub mod list;
+mod number;
 pub mod parsing;
 pub mod permute;
 pub mod pooling;
 pub mod product;
+pub mod ragged;
 pub mod random;
 pub mod reduction;
+pub mod reduction;
 pub mod repeat;
+pub mod repeat;
+mod rows;
 pub mod scalar;
+pub mod scan;
+pub mod search;
+pub mod segment;
 pub mod shape;
 pub mod slice;
 mod sliding;
+pub mod sparse;
 pub mod state;
 pub mod strings;
 
@@ -37,6 +48,7 @@ macro_rules! tables {
 tables! {
     activation,
     arithmetic,
+    bincount,
     check,
     contraction,
     control,
@@ -51,12 +63,19 @@ tables! {
     parsing,
     permute,
     pooling,
+    ragged,
     random,
     reduction,
+    reduction,
+    repeat,
     repeat,
     scalar,
+    scan,
+    search,
+    segment,
     shape,
     slice,
+    sparse,
     state::files,
     state::optimizers,
     state::scatter,

@@ -1,0 +1,20 @@
+//! Ops that find, rank and regroup elements.
+
+mod keys;
+mod partition;
+mod positions;
+mod ranking;
+mod top_k;
+mod unique;
+
+pub(super) use keys::{Key, keys_of};
+pub use partition::{DynamicPartition, DynamicStitch, ParallelDynamicStitch};
+pub use positions::{InvertPermutation, LowerBound, SearchSorted, UpperBound, Where};
+pub use top_k::{ApproxTopK, InTopK, InTopKV2, NthElement, TopK, TopKV2};
+pub use unique::{Distinct, ListDiff, Unique, UniqueV2, UniqueWithCounts, UniqueWithCountsV2};
+
+family! {
+    DynamicPartition, DynamicStitch, ParallelDynamicStitch, InvertPermutation, LowerBound, SearchSorted,
+    UpperBound, Where, ApproxTopK, InTopK, InTopKV2, NthElement, TopK, TopKV2, Distinct, ListDiff, Unique,
+    UniqueV2, UniqueWithCounts, UniqueWithCountsV2,
+}
