@@ -23,8 +23,6 @@ pub mod product;
 pub mod ragged;
 pub mod random;
 pub mod reduction;
-pub mod reduction;
-pub mod repeat;
 pub mod repeat;
 mod rows;
 pub mod scalar;
@@ -66,8 +64,6 @@ tables! {
     ragged,
     random,
     reduction,
-    reduction,
-    repeat,
     repeat,
     scalar,
     scan,
