@@ -35,14 +35,23 @@ def joins(draw):
     for axes in ([], 1, [0, 2], [2, 0], [-1, 1, 0]):
         yield op("ReduceJoin", inputs=x, reduction_indices=i32(axes), separator=",", keep_dims=axes == 1)
     yield op("ReduceJoin", inputs=x[:, :0], reduction_indices=i32(1))
-    yield refused(op("ReduceJoin", inputs=x, reduction_indices=i32([1, -2])))
+    for axes in ([1, -2], 3):
+        yield refused(op("ReduceJoin", inputs=x, reduction_indices=i32(axes)))
 
     def segments(inputs, ids, count):
         return op("UnsortedSegmentJoin", inputs=inputs, segment_ids=ids, num_segments=count, separator=":")
 
     yield segments(WORDS, i32([[2, 2, 0], [2, 0, 0]]), i32(4))
     yield segments(x, i64([1, 1]), i64(2))
-    for ids, count in [([0, 2], 2), ([-1, 0], 2), ([0], 1), (0, 1), ([0, 0], -1), ([0, 0], [1])]:
+    for ids, count in [
+        ([0, 2], 2),
+        ([-1, 0], 2),
+        ([0], 1),
+        (0, 1),
+        ([0, 0], -1),
+        ([0, 0], [1]),
+        ([[[[0]]]], 1),
+    ]:
         yield refused(segments(x, i32(ids), i32(count)))
 
 

@@ -35,6 +35,7 @@ mod sliding;
 pub mod sparse;
 pub mod state;
 pub mod strings;
+pub mod text;
 
 macro_rules! tables {
     ($($($family:ident)::+),* $(,)?) => {
@@ -78,4 +79,5 @@ tables! {
     state::tables,
     state::variables,
     strings,
+    text,
 }

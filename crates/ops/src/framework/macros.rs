@@ -14,6 +14,7 @@
 /// attribute, `[T; N]` is a list of `N` tensors and `[T]` a list of any types. Operands and results have
 /// TensorFlow's names, by which functions refer to them. `hints` are attributes that cannot change the result.
 /// `(ref T)` is a TF1 reference, for which a composite's expansion takes or gives a handle.
+/// `TFText.Name` is the op that tensorflow-text calls `TFText>Name`.
 macro_rules! op {
     (@derive primitive $item:item) => { #[derive(Clone, Debug, serde::Serialize, serde::Deserialize)] $item };
     (@derive $other:ident $item:item) => { #[derive(Clone, Debug)] $item };
@@ -34,6 +35,9 @@ macro_rules! op {
         $crate::Arg { name: stringify!($name), ty: stringify!($ty), count: $crate::Count::$($count)+, is_reference: false }
     };
 
+    (@name TFText $name:ident) => { concat!("tf.TFText>", stringify!($name)) };
+    (@name $dialect:ident $name:ident) => { concat!(stringify!($dialect), ".", stringify!($name)) };
+
     (@or $fallback:expr) => { $fallback };
     (@or $fallback:expr, $given:expr) => { $given };
 
@@ -48,7 +52,7 @@ macro_rules! op {
         op!(@derive $behavior $(#[$doc])* #[allow(non_snake_case)] pub struct $name { $($($(#[$field_doc])* pub $field: $field_type),*)? });
 
         impl $crate::Declaration for $name {
-            const NAME: &str = concat!(stringify!($dialect), ".", stringify!($name));
+            const NAME: &str = op!(@name $dialect $name);
             const DEF: $crate::OpDef = $crate::OpDef {
                 name: Self::NAME,
                 inputs: &[$(op!(@arg $input $input_type)),*],

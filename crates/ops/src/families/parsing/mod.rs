@@ -5,7 +5,7 @@ mod columns;
 mod example;
 mod features;
 mod fields;
-pub mod wire;
+mod wire;
 
 use binary::{
     DecodeBase64, DecodeCompressed, DecodePaddedRaw, DecodeRaw, EncodeBase64, ParseTensor, SerializeTensor,

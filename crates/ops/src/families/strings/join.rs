@@ -1,7 +1,7 @@
 //! Ops that make one string of several.
 
 use runtime::Kernel;
-use tensor::{DType, Result, Shape, bail, ensure, resolve_axis};
+use tensor::{DType, Result, Shape, bail, ensure, error, resolve_axis};
 
 use super::column::{Text, build, check_size, spread_index};
 use crate::framework::layout;
@@ -65,7 +65,8 @@ impl ReduceJoin {
     fn shape<D: Extent>(&self, input: &[D], axes: &[i64]) -> Result<(Dims<D>, Shape)> {
         let mut joined = Shape::new();
         for &axis in axes {
-            let axis = resolve_axis(axis, input.len())?;
+            let axis =
+                resolve_axis(axis, input.len()).map_err(|cause| error!(OutOfRange, "{}", cause.message()))?;
             ensure!(!joined.contains(&axis), "axis {axis} is twice in {axes:?}");
             joined.insert(0, axis);
         }
@@ -117,6 +118,11 @@ impl Primitive for UnsortedSegmentJoin {
             let count = integer(require_rank(frame.input(2), 0, "num_segments")?)?;
             ensure!(count >= 0, "num_segments cannot be negative, got {count}");
             let (dims, outer) = (input.shape(), ids.shape());
+            ensure!(
+                outer.len() <= dims.len(),
+                OutOfRange,
+                "segment_ids {outer:?} has more axes than {dims:?}"
+            );
             ensure!(
                 !outer.is_empty() && dims.starts_with(outer),
                 "the shape of segment_ids, {outer:?}, must be the start of {dims:?}"

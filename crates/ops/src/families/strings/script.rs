@@ -24,8 +24,8 @@ const NAMES: &str = "\
 
 const UNKNOWN: u8 = 103;
 
-/// ICU's number for the script of a character.
-pub fn script_code(character: char) -> u8 {
+/// ICU's number for the script of a code point, or -1 for any other number.
+pub fn script_code(code: i32) -> i32 {
     static CODES: LazyLock<[u8; 256]> = LazyLock::new(|| {
         let mut codes = [UNKNOWN; 256];
         for (name, code) in NAMES.split(' ').zip(0..) {
@@ -33,16 +33,17 @@ pub fn script_code(character: char) -> u8 {
         }
         codes
     });
-    let script = match character {
-        _ if character.is_ascii_alphabetic() => Script::Latin,
-        _ if character.is_ascii() => Script::Common,
-        _ => character.into(),
+    let script = match char::from_u32(code as u32) {
+        Some('a'..='z' | 'A'..='Z') => Script::Latin,
+        Some(..='\x7F') => Script::Common,
+        Some(character) => character.into(),
+        None if (0xD800..0xE000).contains(&code) => Script::Unknown,
+        None => return -1,
     };
-    CODES[script as usize]
+    CODES[script as usize].into()
 }
 
 op! {
-    /// Gives -1 for a number that is no code point.
     primitive tf.UnicodeScript(input: int32) -> (output: int32);
 }
 
@@ -55,10 +56,7 @@ impl Primitive for UnicodeScript {
         Ok(Kernel::new(|frame| {
             let mut out = frame.allocate(DType::I32, frame.input(0).shape())?;
             for (out, &code) in out.values_mut::<i32>()?.iter_mut().zip(frame.input(0).values::<i32>()?) {
-                *out = match code {
-                    0..=0x10FFFF => char::from_u32(code as u32).map_or(UNKNOWN, script_code).into(),
-                    _ => -1,
-                };
+                *out = script_code(code);
             }
             frame.finish(out)
         }))

@@ -144,6 +144,13 @@ impl Entries {
         slot.map_or(MISSING, |slot| slot.row)
     }
 
+    /// The value of a key, in a table of `int64` scalars.
+    #[inline]
+    pub fn integer(&self, key: &[u8]) -> Option<i64> {
+        let (row, Rows::Flat(values)) = (self.row_of(key), &self.rows) else { return None };
+        (row != MISSING).then(|| values.values().ok()?.get(row as usize).copied())?
+    }
+
     /// The row of a key. A new key gets the next one.
     fn row_for(&mut self, key: &[u8]) -> &mut u32 {
         let Self { slots, hasher, text, used, .. } = self;

@@ -12,7 +12,7 @@ use runtime::{Frame, Kernel};
 use tensor::{DType, PartialShape, Result, Tensor, bail, ensure};
 
 use self::buckets::Buckets;
-use self::table::Table;
+pub(crate) use self::table::{Table, Vocabulary};
 use super::files::{files, path};
 use super::variables::procedures;
 use super::{ANONYMOUS, resource_name};

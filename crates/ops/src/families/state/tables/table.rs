@@ -8,7 +8,9 @@ use tensor::{DType, Result, Shape, Tensor, bail, element_count, ensure, error};
 use super::buckets::Buckets;
 use super::entries::{Entries, Keys, key_tensor};
 
-pub(super) struct Table {
+pub type Vocabulary<'a> = &'a (dyn Fn(&[u8]) -> bool + Sync);
+
+pub(crate) struct Table {
     pub key_dtype: DType,
     pub value_dtype: DType,
     key_shape: Shape,
@@ -28,7 +30,7 @@ impl Table {
         Self { key_dtype, value_dtype, key_shape, value_shape, contents: Contents::Fixed(OnceLock::new()) }
     }
 
-    pub fn into_mutable(
+    pub(super) fn into_mutable(
         self,
         key_shape: &[usize],
         value_shape: Shape,
@@ -93,6 +95,13 @@ impl Table {
 
     pub fn len(&self) -> usize {
         self.read(|entries, _| Ok(entries.len())).unwrap_or(0)
+    }
+
+    /// Calls `body` with a test of whether a string is a key whose value is not -1.
+    pub fn with_vocabulary<R>(&self, body: impl FnOnce(Vocabulary) -> Result<R>) -> Result<R> {
+        self.check_types(DType::String, DType::I64)?;
+        ensure!(self.key_width() == 1 && self.value_width() == 1, "a vocabulary must map scalars to scalars");
+        self.read(|entries, _| body(&|key| entries.integer(key).is_some_and(|value| value != -1)))
     }
 
     pub fn find(&self, frame: &Frame, keys: &Tensor, default: &Tensor) -> Result<Tensor> {
