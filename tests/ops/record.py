@@ -38,6 +38,8 @@ def record(case):
     config.graph_options.place_pruned_graph = True
     config.graph_options.rewrite_options.disable_meta_optimizer = True
     config.graph_options.optimizer_options.opt_level = config_pb2.OptimizerOptions.L0
+    # A case that has an equivalent may hold ops without a CPU kernel.
+    config.graph_options.place_pruned_graph = case.equivalent is not None
     with tf.Graph().as_default() as graph, v1.Session(config=config) as session:
         # Without shapes, an invalid case reaches the kernel instead of failing as the graph is built.
         feeds = {

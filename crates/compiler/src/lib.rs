@@ -2,6 +2,7 @@
 
 mod emit;
 pub mod import;
+mod order;
 pub mod passes;
 pub mod pipeline;
 

@@ -11,6 +11,7 @@ use crate::passes::{self, Context};
 /// From an imported graph to one function of primitives and constants.
 pub const LOWER: &[&str] = &[
     "tf-executor-graph-pruning",
+    "tf-executor-control-flow-to-regions",
     "tf-executor-to-functional-conversion",
     "tf-functional-control-flow-to-regions",
     "inline",

@@ -192,6 +192,13 @@ impl Module {
         self.ops.push(data)
     }
 
+    pub fn add_result(&mut self, op: Op, ty: Type) -> Value {
+        let results = &mut self.ops[op].results;
+        let value = self.values.push(ValueData { ty, origin: Origin::Result(op, results.len()) });
+        results.push(value);
+        value
+    }
+
     /// Creates an op at the end of `block`.
     pub fn append(&mut self, block: Block, data: OpData, results: impl IntoIterator<Item = Type>) -> Op {
         let op = self.add_op(data, results);

@@ -74,7 +74,10 @@ def sequences(draw):
 
     def repeated(sample):
         return lambda x: tf.while_loop(
-            lambda i, _: i < 3, lambda i, total: (i + 1, 2 * total + sample(x)), [0, tf.zeros_like(x)]
+            lambda i, _: i < 3,
+            lambda i, total: (i + 1, 2 * total + sample(x)),
+            [0, tf.zeros_like(x)],
+            parallel_iterations=1,
         )[1]
 
     raw = tf.raw_ops

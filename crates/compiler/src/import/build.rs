@@ -12,7 +12,7 @@ use tensor::{DType, PartialShape, Result, bail, ensure, error};
 use super::describe::Types;
 use super::reach::{Body, Reach, callees};
 use super::scope::{Port, Source, control_inputs, data_inputs, signature};
-use super::{Cut, MAIN, at, attributes, declaration, loading};
+use super::{Cut, MAIN, at, attributes, dataflow, declaration, loading};
 
 pub(super) fn module(graph: &Graph, cut: &Cut, reach: &Reach) -> Result<Module> {
     if let Some(name) = reach.recursive {
@@ -75,7 +75,7 @@ struct Function<'a, 'g> {
     /// The function's own block, and that of its `tf_executor.graph`.
     entry: Block,
     islands: Block,
-    /// For each node that has been built: its island, and the op that this wraps.
+    /// For each node that has been built: its island and the op that this wraps, or else its own op twice.
     built: Vec<Option<(Op, Op)>>,
 }
 
@@ -94,7 +94,14 @@ impl<'a, 'g> Function<'a, 'g> {
             Self { module, graph, body, entry, islands, built: vec![None; body.scope.nodes.len()] };
         for &index in &body.order {
             let node = &body.scope.nodes[index];
-            this.built[index] = Some(this.add_island(node).map_err(at(node))?);
+            let added =
+                if dataflow::is_back_edge(node) { this.add_source(node) } else { this.add_node(node) };
+            this.built[index] = Some(added.map_err(at(node))?);
+        }
+        for (&index, node) in
+            body.order.iter().zip(body.nodes()).filter(|(_, node)| dataflow::is_back_edge(node))
+        {
+            this.add_sink(index).map_err(at(node))?;
         }
 
         let mut fetched =
@@ -109,7 +116,8 @@ impl<'a, 'g> Function<'a, 'g> {
         Ok((module.add_function(name, entry), dtypes))
     }
 
-    fn add_island(&mut self, node: &NodeDef) -> Result<(Op, Op)> {
+    /// The values of a node's data inputs, and the controls that it waits for.
+    fn inputs(&self, node: &NodeDef) -> Result<(SmallVec<[Value; 4]>, Vec<Value>)> {
         let scope = &self.body.scope;
         let operands = data_inputs(node).map(|input| self.value(scope.source(input)?));
         let operands = operands.collect::<Result<SmallVec<[_; 4]>>>()?;
@@ -117,9 +125,18 @@ impl<'a, 'g> Function<'a, 'g> {
         let mut controls = controls.map(|node| Ok(self.control(node?))).collect::<Result<Vec<_>>>()?;
         controls.sort_unstable();
         controls.dedup();
+        Ok((operands, controls))
+    }
 
+    fn add_node(&mut self, node: &NodeDef) -> Result<(Op, Op)> {
+        let (operands, controls) = self.inputs(node)?;
         let (name, attributes, types) = self.translate(node, &self.dtypes(&operands))?;
-        let location = Location::Node { op: Name::new(&node.op), name: Name::new(&node.name) };
+        let location = location_of(node);
+        if let Some(name) = dataflow::executor_op(node) {
+            let data = OpData::new(name, &[&operands[..], &controls].concat(), attributes, location);
+            let op = self.module.append(self.islands, data, types.into_iter().chain([Type::CONTROL]));
+            return Ok((op, op));
+        }
         let (module, data) = (&mut *self.module, OpData::new(name, &operands, attributes, location.clone()));
         let inner = module.add_block([]);
         let op = module.append(inner, data, types.iter().cloned());
@@ -128,6 +145,27 @@ impl<'a, 'g> Function<'a, 'g> {
         let island = module.append(self.islands, plain(tf_executor::ISLAND, &controls, &location), types);
         module[island].regions.push(inner);
         Ok((island, op))
+    }
+
+    /// The half of a `NextIteration` that comes before its users.
+    fn add_source(&mut self, node: &NodeDef) -> Result<(Op, Op)> {
+        let dtype = Types::new(self.graph, &self.body.scope).produced(&node.name)?;
+        let ty = Type::unranked(dtype.ok_or_else(|| error!(InvalidArgument, "attribute T is missing"))?);
+        let data = plain(tf_executor::SOURCE, &[], &location_of(node));
+        let source = self.module.append(self.islands, data, [ty, Type::TOKEN, Type::CONTROL]);
+        Ok((source, source))
+    }
+
+    /// The half that comes after its inputs.
+    fn add_sink(&mut self, index: usize) -> Result<()> {
+        let node = &self.body.scope.nodes[index];
+        let ((operands, controls), source) = (self.inputs(node)?, self.ops_of(index).0.results.clone());
+        self.translate(node, &self.dtypes(&operands))?;
+        self.module[source[0]].ty = self.module[operands[0]].ty.clone();
+        let data =
+            plain(tf_executor::SINK, &[&source[1..2], &operands, &controls].concat(), &location_of(node));
+        self.module.append(self.islands, data, []);
+        Ok(())
     }
 
     /// The name, the attributes and the result types of a node's op.
@@ -144,6 +182,17 @@ impl<'a, 'g> Function<'a, 'g> {
             let signature = signature(self.graph, callee)?;
             check_list("takes", &dtypes(&signature.input_arg)?, operands)?;
             check_list("returns", &dtypes(&signature.output_arg)?, &results)?;
+        }
+        // No later pass checks the attributes of these, as it does those of the `tf` dialect.
+        if let Some(name) = dataflow::executor_op(node) {
+            op.check_attributes(&attributes)?;
+            let has_frame = name != tf_executor::ENTER
+                || attributes.get("frame_name").and_then(Attribute::as_str).is_some();
+            ensure!(has_frame, "attribute frame_name is missing");
+            ensure!(
+                name == tf_executor::CONTROL_TRIGGER || !(operands.is_empty() || results.is_empty()),
+                "it passes no value on"
+            );
         }
         if let Some(Attribute::Dense(value)) = attributes.get("value").filter(|_| node.op == "Const") {
             ensure!(results == [value.dtype()], "its value is {}, unlike its dtype", value.dtype());
@@ -181,8 +230,8 @@ impl<'a, 'g> Function<'a, 'g> {
     }
 
     fn control(&self, node: usize) -> Value {
-        let (island, op) = self.ops_of(node);
-        island.results[op.results.len()]
+        let results = &self.ops_of(node).0.results;
+        results[results.len() - 1]
     }
 
     fn value(&self, source: Source) -> Result<Value> {
@@ -191,7 +240,8 @@ impl<'a, 'g> Function<'a, 'g> {
             Source::Output(index, port) => (index, port),
         };
         let (node, (island, op)) = (&self.body.scope.nodes[index], self.ops_of(index));
-        let outputs = &island.results[..op.results.len()];
+        let outputs =
+            &island.results[..if dataflow::is_back_edge(node) { 1 } else { island.results.len() - 1 }];
         let found =
             position(self.graph, node, &op.attributes, port)?.and_then(|position| outputs.get(position));
         found.copied().ok_or_else(|| no_output(node, port, outputs.len()))
@@ -215,6 +265,10 @@ fn result_type(dtype: DType, attributes: &Attributes) -> Type {
         None => Type::Scalar(dtype),
     };
     Type::Tensor((element, PartialShape::UNRANKED).into())
+}
+
+fn location_of(node: &NodeDef) -> Location {
+    Location::Node { op: Name::new(&node.op), name: Name::new(&node.name) }
 }
 
 fn plain(name: &'static str, operands: &[Value], location: &Location) -> OpData {

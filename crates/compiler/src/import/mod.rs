@@ -2,6 +2,7 @@
 
 mod attributes;
 mod build;
+mod dataflow;
 mod describe;
 mod loading;
 mod reach;

@@ -1,15 +1,16 @@
 //! Finds the nodes and functions that a cut needs, and an order to run them in.
 
-use std::hash::Hash;
+use std::cell::RefCell;
+use std::collections::VecDeque;
 
 use formats::Graph;
 use formats::proto::NodeDef;
-use hashbrown::HashMap;
 use ops::{Behavior, Effects};
 use tensor::{Result, bail, error};
 
 use super::scope::{Scope, Source, control_inputs, data_inputs, signature};
-use super::{Cut, at, attributes, declaration};
+use super::{Cut, at, attributes, dataflow, declaration};
+use crate::order::post_order;
 
 pub(super) struct Reach<'g> {
     pub main: Body<'g>,
@@ -24,7 +25,7 @@ pub(super) struct Body<'g> {
     pub results: Vec<Source<'g>>,
     /// The nodes that are run for their effects.
     pub targets: Vec<usize>,
-    /// Each node after its inputs, if there is no cycle.
+    /// Each node after its inputs, but for a `NextIteration`, which closes a loop.
     pub order: Vec<usize>,
     cyclic: Option<usize>,
 }
@@ -59,7 +60,7 @@ impl<'g> Body<'g> {
             let node = &scope.nodes[index];
             let data = data_inputs(node).map(|input| scope.source(input).map(producer));
             let all = data.chain(control_inputs(node).map(|input| scope.control(input)));
-            all.filter_map(Result::transpose).collect::<Result<_>>().map_err(at(node))
+            all.filter_map(Result::transpose).collect::<Result<Vec<_>>>().map_err(at(node))
         };
         let walk = || {
             let results = results.into_iter().map(|name| scope.source(name)).collect::<Result<Vec<_>>>()?;
@@ -68,7 +69,16 @@ impl<'g> Body<'g> {
             targets.sort_unstable();
             targets.dedup();
             let roots = results.iter().copied().filter_map(producer).chain(targets.iter().copied());
-            Ok((post_order(roots.collect(), inputs)?, results, targets))
+            // The inputs of a `NextIteration` are walked after all that has been begun.
+            let pending = RefCell::new(VecDeque::from_iter(roots));
+            let order = post_order(std::iter::from_fn(|| pending.borrow_mut().pop_front()), |index| {
+                let mut needed = inputs(index)?;
+                if dataflow::is_back_edge(&scope.nodes[index]) {
+                    pending.borrow_mut().extend(needed.drain(..));
+                }
+                Ok(needed)
+            })?;
+            Ok((order, results, targets))
         };
         let ((order, cyclic), results, targets) = walk().map_err(|error| scope.locate(error))?;
         Ok(Self { scope, results, targets, order, cyclic })
@@ -120,31 +130,4 @@ pub(super) fn callees<'g>(graph: &'g Graph, node: &'g NodeDef) -> Result<Vec<&'g
         }
     }
     Ok(names)
-}
-
-/// All that `roots` need, each after what it needs, and one that lies on a cycle. It keeps its own stack,
-/// since graphs may be very deep.
-fn post_order<K: Copy + Eq + Hash>(
-    roots: Vec<K>,
-    mut needs: impl FnMut(K) -> Result<Vec<K>>,
-) -> Result<(Vec<K>, Option<K>)> {
-    let (mut order, mut cyclic, mut is_done) = (Vec::new(), None, HashMap::new());
-    let mut stack = vec![(None, roots.into_iter())];
-    while let Some((current, pending)) = stack.last_mut() {
-        let Some(next) = pending.next() else {
-            is_done.extend(current.map(|key| (key, true)));
-            order.extend(*current);
-            stack.pop();
-            continue;
-        };
-        match is_done.get(&next) {
-            Some(true) => {}
-            Some(false) => cyclic = Some(next),
-            None => {
-                is_done.insert(next, false);
-                stack.push((Some(next), needs(next)?.into_iter()));
-            }
-        }
-    }
-    Ok((order, cyclic))
 }

@@ -2,6 +2,7 @@
 
 mod buffers;
 mod cse;
+mod dataflow;
 mod dce;
 mod executor_to_functional;
 mod expand;
@@ -54,6 +55,7 @@ pub const PASSES: &[Pass] = &[
     Pass { name: "plan-buffers", run: buffers::run },
     Pass { name: "symbol-dce", run: symbol_dce::run },
     Pass { name: "tf-convert-ref-variables", run: references::run },
+    Pass { name: "tf-executor-control-flow-to-regions", run: dataflow::run },
     Pass { name: "tf-executor-graph-pruning", run: graph_pruning::run },
     Pass { name: "tf-executor-to-functional-conversion", run: executor_to_functional::run },
     Pass { name: "tf-functional-control-flow-to-regions", run: regions::from_functions },

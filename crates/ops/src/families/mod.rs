@@ -8,6 +8,7 @@ pub mod check;
 pub mod contraction;
 pub mod control;
 pub mod convolution;
+mod dataflow;
 pub mod elementwise;
 pub mod gather;
 pub mod graph;
@@ -52,6 +53,7 @@ tables! {
     contraction,
     control,
     convolution,
+    dataflow,
     elementwise,
     gather,
     graph,
