@@ -11,6 +11,7 @@ use ops::families::convolution::Convolve;
 use ops::families::elementwise::Elementwise;
 use ops::families::graph::Const;
 use ops::families::product::Packable;
+use ops::families::transposed::ConvolveBack;
 use ops::{Builder, Declaration, Mode, Values};
 use tensor::{DType, Result, Tensor};
 
@@ -24,9 +25,10 @@ pub fn run(module: &mut Module, cx: &Context) -> Result<()> {
             Packer { users, absorbed: HashMap::new(), packed: HashMap::new(), spent: HashMap::new() };
         Builder::rewrite(module, body, cx.target, Mode::Verbatim, |b, op| {
             let replacement = match packer.absorbed.remove(&op) {
-                None => {
-                    packer.pack::<Contract>(b, op).or_else(|| packer.pack::<Convolve>(b, op)).transpose()?
-                }
+                None => (packer.pack::<Contract>(b, op))
+                    .or_else(|| packer.pack::<Convolve>(b, op))
+                    .or_else(|| packer.pack::<ConvolveBack>(b, op))
+                    .transpose()?,
                 product => product,
             };
             Ok(replacement.map(|value| Values::from_slice(&[value])))
@@ -47,7 +49,8 @@ struct Packer {
 impl Packer {
     fn pack<T: Packable>(&mut self, b: &mut Builder, op: Op) -> Option<Result<Value>> {
         let (product, operands) = b.read::<T>(op)?;
-        let (&[x, constant], &[result]) = (&operands[..], &b.module()[op].results[..]) else { return None };
+        let (&[x, constant], others) = operands.split_first_chunk()?;
+        let result = *b.module()[op].results.first()?;
         let weights = b.fact(constant).constant().filter(|weights| weights.dtype() == DType::F32)?.clone();
         let (packed, channels) = product.packed(b.fact(x), weights.shape())?;
         let affine = Affine::following(b, &self.users, result, &channels);
@@ -69,7 +72,7 @@ impl Packer {
                 b.discard(constant);
             }
             let bias = b.constant(Tensor::new(&channels, &affine.shift)?);
-            let value = b.op(packed, &[x, packed_weights, bias])?;
+            let value = b.op(packed, &[&[x, packed_weights, bias], others].concat())?;
             self.absorbed.extend(affine.ops.iter().map(|&op| (op, value)));
             Ok(value)
         };

@@ -1,14 +1,17 @@
-//! Activations, biases and normalizations.
+//! Activations and biases.
 
 use ir::Value;
 use kernels::reduce::Reduction;
 use kernels::tile::Operation as To;
-use smallvec::smallvec;
-use tensor::{Result, bail, ensure};
+use tensor::Result;
 
 use super::reduction::Reduce;
 use super::shape::Conform;
-use crate::{Builder, Composite, Values};
+use super::sliding::channel_axis;
+use crate::Builder;
+
+pub(super) const SELU_ALPHA: f64 = 1.673_263_242_354_377_2;
+pub(super) const SELU_SCALE: f64 = 1.050_700_987_355_480_5;
 
 formulas! {
     Relu(features: T) -> (activations: T) = |_, b| b.apply_scalar(To::Maximum, features, 0.0);
@@ -26,9 +29,9 @@ formulas! {
     };
     Selu(features: T) -> (activations: T) = |_, b| b.widened(&[features], |b, x| {
         let saturating = b.apply(To::Expm1, x)?;
-        let saturating = b.apply_scalar(To::Mul, saturating, 1.673_263_242_354_377_2)?;
+        let saturating = b.apply_scalar(To::Mul, saturating, SELU_ALPHA)?;
         let elu = where_positive(b, x[0], saturating)?;
-        b.apply_scalar(To::Mul, elu, 1.050_700_987_355_480_5)
+        b.apply_scalar(To::Mul, elu, SELU_SCALE)
     });
     /// `max(x, 0) + log1p(exp(-|x|))`, which cannot overflow.
     Softplus(features: T) -> (activations: T) = |_, b| b.widened(&[features], |b, x| {
@@ -66,7 +69,7 @@ fn where_positive(b: &mut Builder, x: Value, otherwise: Value) -> Result<Value> 
 }
 
 /// The logits less their row's maximum, the exponentials of those, and each row's sum of them.
-fn softmax_terms(b: &mut Builder, logits: Value) -> Result<[Value; 3]> {
+pub(super) fn softmax_terms(b: &mut Builder, logits: Value) -> Result<[Value; 3]> {
     let last = b.integer(-1);
     let largest = b.op(Reduce { reduction: Reduction::Max, keep_dims: true }, &[logits, last])?;
     let shifted = b.apply(To::Sub, &[logits, largest])?;
@@ -78,59 +81,4 @@ fn softmax_terms(b: &mut Builder, logits: Value) -> Result<[Value; 3]> {
     ])
 }
 
-pub(super) fn channel_axis(data_format: &str) -> Result<i64> {
-    match data_format {
-        "NHWC" | "NDHWC" => Ok(-1),
-        "NCHW" | "NCDHW" => Ok(1),
-        other => bail!(Unimplemented, "data_format {other} is not supported"),
-    }
-}
-
-macro_rules! batch_norms {
-    ($($name:ident: $statistic:ident $(, $extra:ident)?;)*) => {$(
-        op! {
-            composite tf.$name(x: T, scale: $statistic, offset: $statistic, mean: $statistic, variance: $statistic) -> (
-                y: T, batch_mean: $statistic, batch_variance: $statistic,
-                reserve_space_1: $statistic, reserve_space_2: $statistic, $($extra: $statistic)?
-            );
-            attrs { epsilon: f32 = 1e-4, data_format: String = "NHWC".into(), is_training: bool = true }
-            hints { exponential_avg_factor }
-        }
-
-        impl Composite for $name {
-            fn expand(&self, b: &mut Builder, operands: &[Value]) -> Result<Values> {
-                ensure!(!self.is_training, Unimplemented, "is_training = true is not supported");
-                let y = batch_norm(b, operands, self.epsilon, channel_axis(&self.data_format)?)?;
-                let mut results: Values = smallvec![y, operands[3], operands[4], operands[3], operands[4]];
-                // What a sixth result holds is left open outside training.
-                results.resize(<Self as crate::Declaration>::DEF.outputs.len(), b.scalar_like(operands[3], 0.0)?);
-                Ok(results)
-            }
-        }
-    )*};
-}
-
-batch_norms! {
-    FusedBatchNorm: T;
-    FusedBatchNormV2: U;
-    FusedBatchNormV3: U, reserve_space_3;
-}
-
-fn batch_norm(b: &mut Builder, operands: &[Value], epsilon: f32, axis: i64) -> Result<Value> {
-    let x = b.cast(operands[0], b.dtype(operands[1]))?;
-    let mut per_channel = |index: usize| b.op(Conform::along(axis), &[operands[index], x]);
-    let [scale, offset, mean, variance] =
-        [per_channel(1)?, per_channel(2)?, per_channel(3)?, per_channel(4)?];
-    let variance = b.apply_scalar(To::Add, variance, epsilon.into())?;
-    let precision = b.apply(To::Rsqrt, &[variance])?;
-    let factor = b.apply(To::Mul, &[precision, scale])?;
-    let centered = b.apply(To::Sub, &[x, mean])?;
-    let scaled = b.apply(To::Mul, &[centered, factor])?;
-    let y = b.apply(To::Add, &[scaled, offset])?;
-    b.cast(y, b.dtype(operands[0]))
-}
-
-family! {
-    Relu, Relu6, LeakyRelu, Elu, Selu, Softplus, Softsign, Softmax, LogSoftmax, BiasAdd, BiasAddV1, FusedBatchNorm,
-    FusedBatchNormV2, FusedBatchNormV3,
-}
+family!(Relu, Relu6, LeakyRelu, Elu, Selu, Softplus, Softsign, Softmax, LogSoftmax, BiasAdd, BiasAddV1);

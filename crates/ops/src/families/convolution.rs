@@ -1,15 +1,22 @@
 //! Convolutions: plain, grouped and depthwise, in two and three dimensions.
 
 use ir::{Attributes, Value};
+use kernels::Isa;
 use kernels::conv::{self, Filter};
 use kernels::gemm::Epilogue;
 use kernels::tile::Step;
-use runtime::Kernel;
-use tensor::{DType, Result, Shape, Tensor, ensure, error};
+use kernels::window::Window;
+use runtime::{Frame, Kernel};
+use tensor::{DType, Result, Shape, Tensor, bail, ensure, error};
 
-use super::join::{PadV2, margins};
+use super::contraction;
+use super::join::{ConcatV2, PadV2, margins};
+use super::patches::patches;
 use super::product::{self, Finisher, Packable};
-use super::sliding::{Sliding, Spelled, channels_of, in_three_axes};
+use super::reduction::Prod;
+use super::shape::{self, Reshape};
+use super::slice::Slice;
+use super::sliding::{Sliding, Spelled, channels_of, extents, in_three_axes};
 use crate::{Bind, Builder, Declaration, Dims, Extent, Fact, Primitive, Target, Values};
 
 op! {
@@ -21,7 +28,7 @@ op! {
 
 impl Convolve {
     /// The filter's spatial axes, its input channels and the result's channels.
-    fn parts<'a, D: Extent>(&self, filter: &'a [D]) -> Result<(&'a [D], D, D)> {
+    pub(super) fn parts<'a, D: Extent>(&self, filter: &'a [D]) -> Result<(&'a [D], D, D)> {
         match filter.split_last_chunk().filter(|_| filter.len() == self.sliding.rank()) {
             Some((kernel, &[inputs, outputs])) => {
                 Ok((kernel, inputs, if self.depthwise { inputs.times(outputs) } else { outputs }))
@@ -78,35 +85,46 @@ impl Primitive for Convolve {
         b.op_results(Self { sliding, depthwise: self.depthwise }, &[x, operands[1]]).map(Some)
     }
 
-    fn bind(self, &Bind { isa, operand_types, .. }: &Bind) -> Result<Kernel> {
-        ensure!(
-            operand_types[0] == DType::F32,
-            Unimplemented,
-            "a convolution of {} is not supported",
-            operand_types[0]
-        );
+    fn bind(self, &Bind { isa, .. }: &Bind) -> Result<Kernel> {
         Ok(Kernel::new(move |frame| {
             let (x, weights) = (frame.input(0), frame.input(1));
             let op = self.with_packed_filter(channels_of(x.shape())?, weights.shape())?;
-            let mut out = frame.allocate(DType::F32, &op.shape(x.shape())?)?;
-            let (window, filter) = (op.sliding.window(x.shape(), &op.kernel)?, op.filter());
-            let mut packed = frame.allocate(DType::F32, &[conv::packed_len(isa, &filter)])?;
-            conv::pack(isa, frame.threads, &filter, weights.values()?, None, packed.values_mut()?);
-            let epilogue = Epilogue::default();
-            conv::convolve(
-                isa,
-                frame.threads,
-                &window,
-                &filter,
-                x.values()?,
-                packed.values()?,
-                &epilogue,
-                out.values_mut()?,
-            );
-            frame.release(packed);
-            frame.finish(out)
+            let (shape, window) = (op.shape(x.shape())?, op.sliding.window(x.shape(), &op.kernel)?);
+            frame.finish(convolve_unpacked(frame, isa, &window, &op.filter(), x, weights)?.reshape(&shape)?)
         }))
     }
+}
+
+/// The shape of a convolution's result, with three spatial axes.
+pub(super) fn output_shape(window: &Window, filter: &Filter) -> [usize; 5] {
+    let [depth, height, width] = window.output;
+    [window.batch, depth, height, width, filter.output_channels]
+}
+
+/// Types that the matrix engine does not have are multiplied as a matrix of patches.
+pub(super) fn convolve_unpacked(
+    frame: &Frame,
+    isa: Isa,
+    window: &Window,
+    filter: &Filter,
+    x: &Tensor,
+    weights: &Tensor,
+) -> Result<Tensor> {
+    if x.dtype() != DType::F32 {
+        let Filter { input_channels: inputs, output_channels: outputs, groups, .. } = *filter;
+        let patches = patches(frame, window, x)?;
+        let (pixels, taps) = (patches.shape()[0], patches.shape()[1]);
+        let patches = patches.reshape(&[pixels, taps, groups, inputs])?;
+        let weights = weights.clone().reshape(&[taps, inputs, groups, outputs / groups])?;
+        return contraction::evaluate(frame, isa, "ptgi,tigo->pgo", [&patches, &weights]);
+    }
+    let mut out = frame.allocate(DType::F32, &output_shape(window, filter))?;
+    let mut packed = frame.allocate(DType::F32, &[conv::packed_len(isa, filter)])?;
+    conv::pack(isa, frame.threads, filter, weights.values()?, None, packed.values_mut()?);
+    let (x, weights) = (x.values()?, packed.values()?);
+    conv::convolve(isa, frame.threads, window, filter, x, weights, &Epilogue::default(), out.values_mut()?);
+    frame.release(packed);
+    Ok(out)
 }
 
 impl Packable for Convolve {
@@ -144,8 +162,7 @@ impl PackedConvolve {
     }
 
     fn shape<D: Extent>(&self, x: &[D]) -> Result<Dims<D>> {
-        let kernel: Dims<D> = self.kernel.iter().map(|&size| D::of(size)).collect();
-        let shape = self.sliding.result_shape(x, &kernel, D::of(self.outputs))?;
+        let shape = self.sliding.result_shape(x, &extents(&self.kernel), D::of(self.outputs))?;
         ensure!(
             channels_of(x)?.merge(D::of(self.inputs)).is_some(),
             "the input must have {} channels, got shape {x:?}",
@@ -211,9 +228,67 @@ convolutions! {
     DepthwiseConv2dNative: "NHWC", depthwise = true;
 }
 
-fn convolve(b: &mut Builder, spelled: &Spelled, [x, filter]: [Value; 2], depthwise: bool) -> Result<Value> {
+formulas! {
+    /// Has two or three spatial axes, as its strides tell, after any number of batch axes.
+    Conv(input: T, filter: T) -> (output: T)
+        attrs {
+            strides: Vec<usize>,
+            padding: String,
+            explicit_paddings: Vec<usize> = Vec::new(),
+            data_format: String = "CHANNELS_LAST".into(),
+            dilations: Vec<usize> = Vec::new(),
+            batch_dims: usize = 1,
+            groups: i64 = 1,
+        } = |op, b| {
+        let Conv { strides, padding, explicit_paddings, data_format, dilations, batch_dims, groups } = op;
+        ensure!(*groups == 1, Unimplemented, "groups = {groups} is not supported");
+        let data_format = match (data_format.as_str(), strides.len()) {
+            ("CHANNELS_LAST", 4) => "NHWC",
+            ("CHANNELS_LAST", 5) => "NDHWC",
+            ("CHANNELS_FIRST", 4) => "NCHW",
+            ("CHANNELS_FIRST", 5) => "NCDHW",
+            _ => bail!("there is no convolution in format {data_format} with strides {strides:?}"),
+        };
+        let dilations = Some(&dilations[..]).filter(|list| !list.is_empty());
+        let spelled = Spelled { data_format, strides, dilations, padding, explicit_paddings };
+        with_one_batch_axis(b, input, *batch_dims as i64, |b, x| convolve(b, &spelled, [x, filter], false))
+    };
+}
+
+fn with_one_batch_axis(
+    b: &mut Builder,
+    x: Value,
+    batch_axes: i64,
+    body: impl FnOnce(&mut Builder, Value) -> Result<Value>,
+) -> Result<Value> {
+    if batch_axes == 1 {
+        return body(b, x);
+    }
+    let sizes = |b: &mut Builder, x, first, count| {
+        let shape = b.op(shape::Shape { out_type: DType::I64 }, &[x])?;
+        let operands = [shape, b.integers(&[first])?, b.integers(&[count])?];
+        b.op(Slice {}, &operands)
+    };
+    let (batch, zero) = (sizes(b, x, 0, batch_axes)?, b.integer(0));
+    let rebatch = |b: &mut Builder, x, old_axes, new| {
+        let image = sizes(b, x, old_axes, -1)?;
+        let shape = b.op(ConcatV2 {}, &[new, image, zero])?;
+        b.op(Reshape {}, &[x, shape])
+    };
+    let count = b.op(Prod { keep_dims: true }, &[batch, zero])?;
+    let x = rebatch(b, x, batch_axes, count)?;
+    let y = body(b, x)?;
+    rebatch(b, y, 1, batch)
+}
+
+pub(super) fn convolve(
+    b: &mut Builder,
+    spelled: &Spelled,
+    [x, filter]: [Value; 2],
+    depthwise: bool,
+) -> Result<Value> {
     let op = Convolve { sliding: spelled.sliding()?, depthwise };
     spelled.channels_last(b, x, |b, x| b.widened(&[x, filter], |b, operands| b.op(op, operands)))
 }
 
-family!(Convolve, PackedConvolve, Conv2D, Conv3D, DepthwiseConv2dNative);
+family!(Convolve, PackedConvolve, Conv2D, Conv3D, DepthwiseConv2dNative, Conv);

@@ -9,21 +9,29 @@ pub mod contraction;
 pub mod control;
 pub mod convolution;
 mod dataflow;
+pub mod diagonal;
 pub mod elementwise;
+pub mod fused;
 pub mod gather;
+pub mod gradients;
 pub mod graph;
 pub mod hashing;
+pub mod indices;
 pub mod join;
 pub mod linalg;
 pub mod list;
+pub mod losses;
+pub mod normalization;
 mod number;
 pub mod parsing;
+pub mod patches;
 pub mod permute;
 pub mod pooling;
 pub mod product;
 pub mod ragged;
 pub mod random;
 pub mod reduction;
+pub mod reorder;
 pub mod repeat;
 mod rows;
 pub mod scalar;
@@ -37,6 +45,9 @@ pub mod sparse;
 pub mod state;
 pub mod strings;
 pub mod text;
+pub mod transposed;
+pub mod unpooling;
+mod wide;
 
 macro_rules! tables {
     ($($($family:ident)::+),* $(,)?) => {
@@ -54,19 +65,27 @@ tables! {
     control,
     convolution,
     dataflow,
+    diagonal,
     elementwise,
+    fused,
     gather,
+    gradients,
     graph,
     hashing,
+    indices,
     join,
     linalg,
     list,
+    losses,
+    normalization,
     parsing,
+    patches,
     permute,
     pooling,
     ragged,
     random,
     reduction,
+    reorder,
     repeat,
     scalar,
     scan,
@@ -82,4 +101,6 @@ tables! {
     state::variables,
     strings,
     text,
+    transposed,
+    unpooling,
 }

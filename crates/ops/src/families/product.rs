@@ -17,7 +17,8 @@ pub const FIXED_OPERANDS: usize = 3;
 /// The attribute that holds the epilogue's steps.
 pub const EPILOGUE: &str = "epilogue";
 
-/// An op on an input and weights that has a faster form when the weights are constant.
+/// An op on an input and weights that has a faster form when the weights are constant. Any
+/// further operands follow the bias in that form.
 pub trait Packable: Declaration {
     type Packed: Primitive;
 

@@ -5,7 +5,6 @@ use kernels::window::Window;
 use serde::{Deserialize, Serialize};
 use tensor::{Result, bail, ensure, error};
 
-use super::activation::channel_axis;
 use super::permute::transpose;
 use crate::{AttributeValue, Builder, Dims, Extent};
 
@@ -30,7 +29,24 @@ pub struct Spelled<'a> {
     pub explicit_paddings: &'a [usize],
 }
 
-impl Spelled<'_> {
+pub fn channel_axis(data_format: &str) -> Result<i64> {
+    match data_format {
+        "NHWC" | "NDHWC" => Ok(-1),
+        "NCHW" | "NCDHW" => Ok(1),
+        other => bail!(Unimplemented, "data_format {other} is not supported"),
+    }
+}
+
+impl<'a> Spelled<'a> {
+    /// With neither dilations nor explicit paddings.
+    pub fn plain(data_format: &'a str, strides: &'a [usize], padding: &'a str) -> Self {
+        Self { data_format, strides, dilations: None, padding, explicit_paddings: &[] }
+    }
+
+    pub fn has_channels_first(&self) -> Result<bool> {
+        Ok(channel_axis(self.data_format)? == 1)
+    }
+
     /// The entries for the spatial axes. The other two must be `neutral`.
     pub fn spatial<T: Copy + PartialEq + std::fmt::Debug>(
         &self,
@@ -68,6 +84,13 @@ impl Spelled<'_> {
         Ok(sliding)
     }
 
+    pub fn move_channels_last(&self, b: &mut Builder, x: Value) -> Result<Value> {
+        if !self.has_channels_first()? {
+            return Ok(x);
+        }
+        transpose(b, x, [0].into_iter().chain(2..self.data_format.len()).chain([1]))
+    }
+
     /// Builds `body` on `x` with its channels last, and gives its result the order of `x`.
     pub fn channels_last(
         &self,
@@ -75,12 +98,11 @@ impl Spelled<'_> {
         x: Value,
         body: impl FnOnce(&mut Builder, Value) -> Result<Value>,
     ) -> Result<Value> {
-        if channel_axis(self.data_format)? == -1 {
-            return body(b, x);
+        let x = self.move_channels_last(b, x)?;
+        let (y, rank) = (body(b, x)?, self.data_format.len());
+        if !self.has_channels_first()? {
+            return Ok(y);
         }
-        let rank = self.data_format.len();
-        let x = transpose(b, x, [0].into_iter().chain(2..rank).chain([1]))?;
-        let y = body(b, x)?;
         transpose(b, y, [0, rank - 1].into_iter().chain(1..rank - 1))
     }
 }
@@ -100,6 +122,16 @@ impl Sliding {
     /// The rank of the input.
     pub fn rank(&self) -> usize {
         self.strides.len() + 2
+    }
+
+    /// The strides and the dilations, as a [`Window`] has them.
+    pub fn steps(&self) -> [[usize; 3]; 2] {
+        [in_three_axes(&self.strides, 1), in_three_axes(&self.dilations, 1)]
+    }
+
+    /// Whether the padding is too narrow for any window to lie wholly in it.
+    pub fn pads_less_than(&self, kernel: &[usize]) -> bool {
+        self.pads.iter().flatten().zip(kernel).all(|(pads, size)| pads.iter().all(|pad| pad < size))
     }
 
     /// The same sliding over an input that has yet to get these margins of zeros.
@@ -152,6 +184,47 @@ impl Sliding {
             output: in_three_axes(&output, 1),
         })
     }
+}
+
+/// Calls `visit` with each tap that an output pixel has inside the input, and the input pixel that it reads.
+/// Pixels are counted through the whole batch.
+#[inline]
+pub fn for_each_tap(window: &Window, pixel: usize, mut visit: impl FnMut(usize, usize)) {
+    let Window { input, kernel, stride, dilation, pad_before, output, .. } = window;
+    let (row, plane) = (pixel / output[2], pixel / output[2] / output[1]);
+    let (image, at) = (plane / output[0], [plane % output[0], row % output[1], pixel % output[2]]);
+    let [depths, rows, columns] = [0, 1, 2].map(|axis| {
+        let (start, step, pad) = (at[axis] * stride[axis], dilation[axis], pad_before[axis]);
+        let before = |edge: usize| (pad + edge).saturating_sub(start).div_ceil(step).min(kernel[axis]);
+        (before(0)..before(input[axis])).map(move |tap| (tap, start + tap * step - pad))
+    });
+    for (tap, z) in depths {
+        for (tap_y, y) in rows.clone() {
+            // Only a filter, which exists in memory, gives the number of a tap any meaning.
+            let (tap, row) =
+                ((tap * kernel[1] + tap_y).wrapping_mul(kernel[2]), (image * input[0] + z) * input[1] + y);
+            columns.clone().for_each(|(tap_x, x)| visit(tap.wrapping_add(tap_x), row * input[2] + x));
+        }
+    }
+}
+
+/// The sizes of an image, given in either order, with the channels last.
+pub fn with_channels_last<D: Extent>(sizes: &[D], channels_first: bool) -> Dims<D> {
+    let mut sizes = Dims::from_slice(sizes);
+    if channels_first && sizes.len() > 1 {
+        sizes[1..].rotate_left(1);
+    }
+    sizes
+}
+
+pub fn extents<D: Extent>(sizes: &[usize]) -> Dims<D> {
+    sizes.iter().copied().map(D::of).collect()
+}
+
+/// Refuses a gradient that does not have the shape of the result that it belongs to.
+pub fn require_gradient_shape(gradient: &[usize], result: &[usize]) -> Result<()> {
+    ensure!(gradient == result, "the gradient must have shape {result:?}, got {gradient:?}");
+    Ok(())
 }
 
 pub fn in_three_axes(list: &[usize], filler: usize) -> [usize; 3] {

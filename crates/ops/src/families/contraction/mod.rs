@@ -5,10 +5,11 @@ mod strided;
 
 use equation::{Equation, Labels, is_unnamed, result_shape};
 use ir::{Attributes, Value};
+use kernels::Isa;
 use kernels::gemm::{self, Matrix};
 use kernels::movement::{self, View};
 use kernels::tile::Step;
-use runtime::Kernel;
+use runtime::{Frame, Kernel};
 use smallvec::smallvec;
 use tensor::{DType, Result, Shape, Tensor, ensure};
 
@@ -203,6 +204,12 @@ impl Packable for Contract {
         gemm::pack(isa, threads, matrix, scale, packed.values_mut()?);
         Ok(packed)
     }
+}
+
+/// Computes a contraction within another op's kernel.
+pub(super) fn evaluate(frame: &Frame, isa: Isa, equation: &str, operands: [&Tensor; 2]) -> Result<Tensor> {
+    let labels = equation.parse::<Equation>()?.labels(operands.map(Tensor::rank))?;
+    strided::contract(frame, isa, &labels, operands)
 }
 
 fn contract(b: &mut Builder, equation: &str, operands: &[Value]) -> Result<Value> {
