@@ -165,6 +165,17 @@ def patches(draw):
     yield refused(op("Dilation2D", input=x, filter=draw(2, 2, dtype=dtype), **steps))
 
 
+def fractional(draw):
+    seeded = {"pooling_ratio": [1, 1.44, 2.3, 1], "deterministic": True, "seed": 3, "seed2": -8}
+    for name in ("FractionalMaxPool", "FractionalAvgPool"):
+        yield op(name, value=draw(2, 13, 11, 2), **seeded)
+        yield op(
+            name, value=draw(1, 9, 12, 1, dtype=np.int32), **seeded, overlapping=True, pseudo_random=True
+        )
+        yield refused(op(name, value=draw(1, 9, 2, 1), **seeded))
+        yield refused(op(name, value=draw(1, 9, 9, 2), **seeded | {"pooling_ratio": [1, 2, 2, 2]}))
+
+
 def cases(draw):
-    for group in (convolutions, transposed, poolings, patches):
+    for group in (convolutions, transposed, poolings, patches, fractional):
         yield from group(draw)

@@ -9,11 +9,12 @@ use tensor::{Result, Shape, Tensor, bail, ensure, resolve_axis};
 use super::activation::{SELU_ALPHA, SELU_SCALE};
 use super::join::margins;
 use super::normalization::OtherAxes;
+use super::number::Real;
 use super::reduction::Sum;
 use super::shape::Conform;
 use super::slice::StridedSlice;
 use super::sliding::{channel_axis, require_gradient_shape};
-use super::wide::{Wide, accumulate, dispatch_wide, in_wide_type};
+use super::wide::{accumulate, dispatch_wide, in_wide_type};
 use crate::framework::layout::{self, strides_of};
 use crate::framework::operand::{Integers, integer, integer_tensor, integers, require_rank, sizes};
 use crate::{Bind, Builder, Extent, Fact, Primitive};
@@ -119,7 +120,7 @@ op! {
 }
 
 impl FoldMargins {
-    fn run<T: Wide>(&self, frame: &mut Frame) -> Result<()> {
+    fn run<T: Real>(&self, frame: &mut Frame) -> Result<()> {
         let (mut x, skip) = (frame.take(0), usize::from(!self.repeats_edge));
         for (axis, [before, after]) in margins(frame.input(1), x.rank())?.into_iter().enumerate() {
             let (mut shape, padded) = (Shape::from_slice(x.shape()), x.shape()[axis]);

@@ -1,12 +1,12 @@
 //! Ops that compute positions: in an interval, in a shape, and in a data format.
 
 use kernels::tile::Operation as To;
-use num_traits::Float;
+use num_traits::{AsPrimitive, Float};
 use runtime::{Frame, Kernel};
 use tensor::{DType, Result, bail, dispatch, ensure};
 
 use super::gather::GatherV2;
-use super::wide::Wide;
+use super::number::Real;
 use crate::framework::operand::{Integers, integer, integer_tensor, integers, require_flat, require_rank};
 use crate::{Bind, Dim, Extent, Fact, Primitive};
 
@@ -14,14 +14,17 @@ op! {
     primitive tf.LinSpace(start: T, stop: T, num: Tidx) -> (output: T);
 }
 
-fn spaced_evenly<T: Wide + Float>(frame: &mut Frame) -> Result<()> {
+fn spaced_evenly<T: Real + Float>(frame: &mut Frame) -> Result<()>
+where
+    usize: AsPrimitive<T>,
+{
     let end = |index| Ok(require_rank(frame.input(index), 0, "each of start and stop")?.values::<T>()?[0]);
     let (start, stop, count): (T, T, _) =
         (end(0)?, end(1)?, integer(require_rank(frame.input(2), 0, "num")?)?);
     ensure!(count > 0, "num must be positive, got {count}");
     let (mut out, last) = (frame.allocate(T::DTYPE, &[count as usize])?, count as usize - 1);
-    let (values, step) = (out.values_mut::<T>()?, (stop - start) / T::of_count(last));
-    values.iter_mut().enumerate().for_each(|(index, value)| *value = start + step * T::of_count(index));
+    let (values, step) = (out.values_mut::<T>()?, (stop - start).over(last as f64));
+    values.iter_mut().enumerate().for_each(|(index, value)| *value = start + step * index.as_());
     values[last] = stop;
     values[0] = start;
     frame.finish(out)

@@ -2,17 +2,17 @@
 
 use ir::Value;
 use kernels::tile::Operation as To;
-use num_traits::Float;
 use runtime::{Frame, Kernel};
 use smallvec::smallvec;
 use tensor::{Bool, DType, Result, Tensor, bail, dispatch, ensure};
 
 use super::activation::softmax_terms;
 use super::normalization::with_rank;
+use super::number::Real;
 use super::reduction::Sum;
 use super::repeat::BroadcastTo;
 use super::shape::{BroadcastArgs, Reshape, Shape};
-use super::wide::{Wide, widen};
+use super::wide::widen;
 use crate::framework::operand::{integers, require_rank};
 use crate::{Bind, Builder, Composite, Fact, Primitive, Values};
 
@@ -133,13 +133,13 @@ op! {
 }
 
 /// Pools neighbors for as long as they violate the order.
-fn fit_falling<T: Wide + Float>(frame: &mut Frame) -> Result<()> {
+fn fit_falling<T: Real>(frame: &mut Frame) -> Result<()> {
     let x = frame.input(0);
     let (mut fit, mut segments) =
         (frame.allocate(T::DTYPE, x.shape())?, frame.allocate(DType::I32, x.shape())?);
     let (mut levels, mut numbers) =
         (fit.values_mut::<T>()?.iter_mut(), segments.values_mut::<i32>()?.iter_mut());
-    let mean = |(sum, count): (T, usize)| sum / T::of_count(count);
+    let mean = |(sum, count): (T, usize)| sum.over(count as f64);
     let mut pools = Vec::new();
     for row in x.values::<T>()?.chunks_exact(x.shape().last().map_or(1, |&len| len.max(1))) {
         for &value in row {

@@ -11,6 +11,7 @@ pub mod convolution;
 mod dataflow;
 pub mod diagonal;
 pub mod elementwise;
+pub mod fractional;
 pub mod fused;
 pub mod gather;
 pub mod gradients;
@@ -67,6 +68,7 @@ tables! {
     dataflow,
     diagonal,
     elementwise,
+    fractional,
     fused,
     gather,
     gradients,

@@ -4,8 +4,9 @@ use kernels::window::Window;
 use runtime::{Frame, Kernel};
 use tensor::{Result, Tensor, bail, element_count, ensure};
 
+use super::number::Real;
 use super::sliding::{Sliding, Spelled, channels_of, extents, for_each_tap};
-use super::wide::{Wide, dispatch_wide, in_wide_type};
+use super::wide::{dispatch_wide, in_wide_type};
 use crate::{Bind, Dims, Extent, Fact, Primitive};
 
 /// Has an axis for the output pixels, one for the taps and one for the channels. Padding is zero.
@@ -93,7 +94,7 @@ impl Dilate {
         self.sliding.result_shape(x, &filter[..filter.len() - 1], channels)
     }
 
-    fn run<T: Wide>(&self, frame: &mut Frame) -> Result<()> {
+    fn run<T: Real>(&self, frame: &mut Frame) -> Result<()> {
         let (x, filter) = (frame.input(0), frame.input(1));
         let mut out = frame.allocate(T::DTYPE, &self.shape(x.shape(), filter.shape())?)?;
         let window = self.sliding.window(x.shape(), &filter.shape()[..filter.rank() - 1])?;

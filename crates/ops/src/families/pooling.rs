@@ -8,10 +8,11 @@ use runtime::{Frame, Kernel};
 use smallvec::smallvec;
 use tensor::{DType, Result, Tensor, ensure};
 
+use super::number::Real;
 use super::patches::for_each_pixel;
 use super::sliding::{Sliding, Spelled, channel_axis, channels_of, extents, for_each_tap};
 use super::unpooling::MaxPoolBack;
-use super::wide::{Wide, accumulate, dispatch_wide, in_wide_type, widen};
+use super::wide::{accumulate, dispatch_wide, in_wide_type, widen};
 use crate::framework::operand::sizes;
 use crate::{Bind, Builder, Composite, Dims, Extent, Fact, Primitive, Values};
 
@@ -93,9 +94,9 @@ impl Pool {
         Ok(out)
     }
 
-    fn plain<T: Wide>(&self, frame: &Frame, window: &Window, channels: usize, x: &[T], out: &mut [T]) {
+    fn plain<T: Real>(&self, frame: &Frame, window: &Window, channels: usize, x: &[T], out: &mut [T]) {
         for_each_pixel(frame, window, channels, out, |pixel, out| {
-            let mut count = 0;
+            let mut count = 0_usize;
             out.fill(if self.average { T::zero() } else { T::min_value() });
             for_each_tap(window, pixel, |_, source| {
                 let x = &x[source * channels..];
@@ -107,7 +108,7 @@ impl Pool {
                 }
             });
             if count > 0 {
-                out.iter_mut().for_each(|sum| *sum = *sum / T::of_count(count));
+                out.iter_mut().for_each(|sum| *sum = sum.over(count as f64));
             }
         });
     }
@@ -230,7 +231,7 @@ formulas! {
 /// For each channel of an output pixel, its window's first largest element and that element's index in `x`.
 /// The index is -1 if the window holds nothing.
 #[inline]
-pub(super) fn first_maxima<T: Wide>(
+pub(super) fn first_maxima<T: Real>(
     window: &Window,
     x: &[T],
     pixel: usize,
@@ -253,7 +254,7 @@ op! {
 }
 
 impl ArgPool {
-    fn run<T: Wide>(&self, frame: &mut Frame) -> Result<()> {
+    fn run<T: Real>(&self, frame: &mut Frame) -> Result<()> {
         let x = frame.input(0);
         let shape = pooled_shape(&self.sliding, &self.kernel, x.shape())?;
         let (window, channels) = (self.sliding.window(x.shape(), &self.kernel)?, channels_of(x.shape())?);

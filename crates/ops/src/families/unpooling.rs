@@ -7,16 +7,17 @@ use kernels::window::Window;
 use runtime::{Frame, Kernel};
 use tensor::{DType, Result, Tensor, bail, ensure};
 
+use super::number::Real;
 use super::pooling::{first_maxima, geometry, pooled_shape};
 use super::sliding::{
     Sliding, Spelled, channels_of, for_each_tap, require_gradient_shape, with_channels_last,
 };
-use super::wide::{Wide, accumulate, dispatch_wide, in_wide_type};
+use super::wide::{accumulate, dispatch_wide, in_wide_type};
 use crate::framework::operand::{self, require_rank, sizes};
 use crate::{Bind, Builder, Extent, Fact, Primitive};
 
 /// Gives each thread whole images of zeros to add to, with their output pixels and their first element's index.
-fn for_each_image<T: Wide>(
+fn for_each_image<T: Real>(
     frame: &Frame,
     window: &Window,
     shape: &[usize],
@@ -56,7 +57,7 @@ impl MaxPoolBack {
     }
 }
 
-fn to_first_maximum<T: Wide>(frame: &Frame, window: &Window) -> Result<Tensor> {
+fn to_first_maximum<T: Real>(frame: &Frame, window: &Window) -> Result<Tensor> {
     let (shape, x, gradient) =
         (frame.input(0).shape(), frame.input(0).values::<T>()?, frame.input(2).values::<T>()?);
     let channels = channels_of(shape)?;
@@ -114,7 +115,7 @@ op! {
 }
 
 impl AveragePoolBack {
-    fn run<T: Wide>(&self, frame: &mut Frame) -> Result<()> {
+    fn run<T: Real>(&self, frame: &mut Frame) -> Result<()> {
         let shape = sizes(require_rank(frame.input(1), 1, "orig_input_shape")?)?;
         let shape = with_channels_last(&shape, self.channels_first);
         tensor::element_count(&shape)?;
@@ -124,11 +125,11 @@ impl AveragePoolBack {
         frame.finish(for_each_image::<T>(frame, &window, &shape, |pixels, first, out| {
             let mut shares = Vec::new();
             for pixel in pixels {
-                let mut count = 0;
+                let mut count = 0_usize;
                 for_each_tap(&window, pixel, |_, _| count += 1);
-                let count = T::of_count(count.max(1));
+                let count = count.max(1) as f64;
                 shares.clear();
-                shares.extend(gradient[pixel * channels..][..channels].iter().map(|&whole| whole / count));
+                shares.extend(gradient[pixel * channels..][..channels].iter().map(|whole| whole.over(count)));
                 for_each_tap(&window, pixel, |_, source| {
                     accumulate(&mut out[source * channels - first..], &shares)
                 });
@@ -156,7 +157,7 @@ op! {
 }
 
 impl ArgPoolBack {
-    fn run<T: Wide>(&self, frame: &mut Frame) -> Result<()> {
+    fn run<T: Real>(&self, frame: &mut Frame) -> Result<()> {
         let (shape, gradient, indices) = (frame.input(0).shape(), frame.input(1), frame.input(2));
         let pooled = pooled_shape(&self.sliding, &self.kernel, shape)?;
         require_gradient_shape(gradient.shape(), &pooled)?;

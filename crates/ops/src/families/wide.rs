@@ -1,35 +1,12 @@
 //! The four types that plain loops are compiled for. Every real type fits one of them.
 
 use ir::Value;
-use num_traits::{AsPrimitive, Bounded, Zero};
-use tensor::{DType, Element, Result};
+use tensor::{DType, Result};
 
+use super::number::Number;
 use crate::Builder;
 
-pub trait Wide: Element + PartialOrd + Bounded + Zero + std::ops::Div<Output = Self> {
-    /// Integers wrap.
-    fn plus(self, other: Self) -> Self;
-    fn of_count(count: usize) -> Self;
-}
-
-macro_rules! wide_types {
-    ($($type:ty: $plus:path),*) => {$(
-        impl Wide for $type {
-            #[inline]
-            fn plus(self, other: Self) -> Self {
-                $plus(self, other)
-            }
-
-            fn of_count(count: usize) -> Self {
-                count.as_()
-            }
-        }
-    )*};
-}
-
-wide_types!(f32: std::ops::Add::add, f64: std::ops::Add::add, i64: i64::wrapping_add, u64: u64::wrapping_add);
-
-/// Evaluates an expression with `T` as a [`Wide`] type, or returns an error.
+/// Evaluates an expression with `T` as a wide type, or returns an error.
 macro_rules! dispatch_wide {
     ($dtype:expr, $T:ident => $body:expr) => {
         tensor::dispatch!($dtype, [f32, f64, i64, u64], $T => $body,
@@ -62,6 +39,6 @@ pub fn in_wide_type<const N: usize>(
 }
 
 #[inline]
-pub fn accumulate<T: Wide>(sums: &mut [T], terms: &[T]) {
+pub fn accumulate<T: Number>(sums: &mut [T], terms: &[T]) {
     sums.iter_mut().zip(terms).for_each(|(sum, &term)| *sum = sum.plus(term));
 }

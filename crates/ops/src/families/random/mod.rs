@@ -1,7 +1,7 @@
 //! Random numbers, the same as TensorFlow's from the same seeds.
 
 mod distribution;
-mod philox;
+pub(super) mod philox;
 mod rejection;
 
 use std::sync::Arc;
@@ -44,11 +44,15 @@ impl Stream {
         if let Some(start) = self.start {
             return Ok(start.skip(self.blocks_used.fetch_add(blocks, Ordering::Relaxed)));
         }
-        // With no state in the process, a forked child cannot repeat its parent's numbers.
-        let seed =
-            getrandom::u64().map_err(|cause| error!(Internal, "the system gives no randomness: {cause}"))?;
-        Ok(Philox::scrambled(seed, 0))
+        unseeded()
     }
+}
+
+/// With no state in the process, a forked child cannot repeat its parent's numbers.
+pub(super) fn unseeded() -> Result<Philox> {
+    let seed =
+        getrandom::u64().map_err(|cause| error!(Internal, "the system gives no randomness: {cause}"))?;
+    Ok(Philox::scrambled(seed, 0))
 }
 
 fn check_parameter_count(distribution: Distribution, count: usize) -> Result<()> {
