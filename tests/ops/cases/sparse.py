@@ -125,6 +125,7 @@ def arithmetic(draw):
     )
     for name in ("SparseSparseMaximum", "SparseSparseMinimum"):
         yield op(name, **pair)
+        yield op(name, **pair | {"a_values": pair["a_values"] * np.nan})
         yield refused(op(name, **pair | {"b_shape": i64([4, 4])}))
 
     x = named("sp_", sparse(draw, 2, 3, 4))

@@ -21,12 +21,12 @@ struct Union {
     /// For each entry, its position in each tensor.
     entries: Vec<[Option<usize>; 2]>,
     indices: Tensor,
-    values: Tensor,
+    /// Those of each tensor, with zeros where it has no entry.
+    values: [Tensor; 2],
 }
 
 impl Union {
-    /// Where one tensor has no entry, it counts as zero.
-    fn of(frame: &Frame, a: &Sparse, b: &Sparse, combiner: Combiner) -> Result<Self> {
+    fn of(frame: &Frame, a: &Sparse, b: &Sparse) -> Result<Self> {
         ensure!(
             a.shape[..] == b.shape[..],
             "the shapes must be equal, got {:?} and {:?}",
@@ -44,11 +44,7 @@ impl Union {
             move_rows(out.bytes_mut(), values.bytes(), values.dtype().size(), moves);
             Ok(out)
         };
-        let (mut values, targets) = (spread(0, a.values)?, Vec::from_iter(0..entries.len() as i64));
-        let route =
-            Route { source: &spread(1, b.values)?, sources: Sources::InOrder, targets: &targets, width: 1 };
-        route.combine(frame.threads, combiner, &mut values)?;
-        Ok(Self { entries, indices, values })
+        Ok(Self { values: [spread(0, a.values)?, spread(1, b.values)?], entries, indices })
     }
 }
 
@@ -73,25 +69,20 @@ impl Primitive for SparseAdd {
 
     fn bind(self, _: &Bind) -> Result<Kernel> {
         kernel(|frame| {
-            let sum = Union::of(
-                frame,
-                &Sparse::read(frame, 0)?.with_rank(1)?,
-                &Sparse::read(frame, 3)?,
-                Combiner::Sum,
-            )?;
+            let (a, b) = (Sparse::read(frame, 0)?.with_rank(1)?, Sparse::read(frame, 3)?);
+            let Union { entries, indices, values: [mut sums, terms] } = Union::of(frame, &a, &b)?;
+            let targets = Vec::from_iter(0..entries.len() as i64);
+            let route = Route { source: &terms, sources: Sources::InOrder, targets: &targets, width: 1 };
+            route.combine(frame.threads, Combiner::Sum, &mut sums)?;
             let threshold = require_rank(frame.input(6), 0, "thresh")?;
             let threshold: f64 = dispatch!(threshold.dtype(), reals,
                 T => num_traits::AsPrimitive::as_(threshold.values::<T>()?[0]),
                 _ => unsupported(threshold.dtype())?);
-            let sizes = magnitudes(&sum.values)?;
+            let sizes = magnitudes(&sums)?;
             let kept: Vec<_> = (0..sizes.len())
-                .filter(|&at| sum.entries[at].contains(&None) || sizes[at] >= threshold)
+                .filter(|&at| entries[at].contains(&None) || sizes[at] >= threshold)
                 .collect();
-            Ok([
-                take_rows(frame, &sum.indices, &kept)?,
-                take_rows(frame, &sum.values, &kept)?,
-                frame.input(2).clone(),
-            ])
+            Ok([take_rows(frame, &indices, &kept)?, take_rows(frame, &sums, &kept)?, frame.input(2).clone()])
         })
     }
 }
@@ -137,28 +128,29 @@ impl Primitive for SparseAddGrad {
 }
 
 op! {
-    primitive ff.SparseExtreme(
+    /// The indices that either tensor has, and the values of each there.
+    primitive ff.SparseUnion(
         a_indices: int64, a_values: T, a_shape: int64, b_indices: int64, b_values: T, b_shape: int64,
-    ) -> (indices: int64, values: T);
-    attrs { combiner: Combiner }
+    ) -> (indices: int64, a: T, b: T);
 }
 
-impl Primitive for SparseExtreme {
+impl Primitive for SparseUnion {
     fn infer(&self, operands: &[&Fact], results: &mut [Fact]) -> Option<()> {
-        set_sparse(results, Dim::UNKNOWN, rank_of(operands))
+        set_sparse(&mut results[..2], Dim::UNKNOWN, rank_of(operands));
+        results[2].set_rank(1)
     }
 
     fn bind(self, _: &Bind) -> Result<Kernel> {
-        kernel(move |frame| {
+        kernel(|frame| {
             let (a, b) = (Sparse::read(frame, 0)?.with_rank(1)?, Sparse::read(frame, 3)?);
             a.check_bounds().and(b.check_bounds())?;
-            Union::of(frame, &a, &b, self.combiner).map(|union| [union.indices, union.values])
+            Union::of(frame, &a, &b).map(|Union { indices, values: [a, b], .. }| [indices, a, b])
         })
     }
 }
 
 macro_rules! extremes {
-    ($($name:ident = $combiner:ident),*) => {$(
+    ($($name:ident = $operation:ident),*) => {$(
         op! {
             composite tf.$name(
                 a_indices: int64, a_values: T, a_shape: int64, b_indices: int64, b_values: T, b_shape: int64,
@@ -167,13 +159,14 @@ macro_rules! extremes {
 
         impl Composite for $name {
             fn expand(&self, b: &mut Builder, operands: &[Value]) -> Result<Values> {
-                b.op_results(SparseExtreme { combiner: Combiner::$combiner }, operands)
+                let union = b.op_results(SparseUnion {}, operands)?;
+                Ok(Values::from_slice(&[union[0], b.apply(Operation::$operation, &union[1..])?]))
             }
         }
     )*};
 }
 
-extremes!(SparseSparseMaximum = Max, SparseSparseMinimum = Min);
+extremes!(SparseSparseMaximum = Maximum, SparseSparseMinimum = Minimum);
 
 op! {
     /// The element of `dense`, broadcast to the sparse shape, at each entry. A `divisor` cannot be zero.

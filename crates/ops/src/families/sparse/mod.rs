@@ -17,7 +17,7 @@ pub use sets::*;
 pub(super) use view::{Sparse, set_sparse};
 
 family! {
-    SparseAdd, SparseAddGrad, SparseExtreme, SparseSparseMaximum, SparseSparseMinimum, SparsePick,
+    SparseAdd, SparseAddGrad, SparseUnion, SparseSparseMaximum, SparseSparseMinimum, SparsePick,
     SparseDenseCwiseAdd, SparseDenseCwiseMul, SparseDenseCwiseDiv, SparseTensorDenseAdd, SparseProduct,
     SparseTensorDenseMatMul, SparseMatMul, SparseToDense, SparseFillEmptyRows, RaggedFillEmptyRows,
     SparseFillEmptyRowsGrad, RaggedFillEmptyRowsGrad, SparseReshape, SparseReorder, SparseConcat, SparseSlice,
