@@ -20,8 +20,8 @@ pub struct TensorSpec {
     pub shape: PartialShape,
     /// The value of an input that a call leaves out.
     pub default: Option<Tensor>,
-    /// The graph's tensor, such as `x:0`. A sparse or ragged one has several, and so none here.
-    pub(crate) tensor: Option<String>,
+    /// The graph's tensor, such as `x:0`.
+    pub(crate) tensor: String,
 }
 
 /// As in `images: float32 [?, 224, 224, 3]`.
@@ -32,14 +32,7 @@ impl fmt::Display for TensorSpec {
 }
 
 impl TensorSpec {
-    fn tensor(&self) -> Result<String> {
-        let composite =
-            || error!(Unimplemented, "{:?} is a sparse or ragged tensor, which is not supported", self.name);
-        self.tensor.clone().ok_or_else(composite)
-    }
-
     fn feed_type(&self) -> Result<DType> {
-        self.tensor()?;
         self.dtype
             .ok_or_else(|| error!(Unimplemented, "input {:?} has a type that is not supported", self.name))
     }
@@ -177,11 +170,11 @@ impl Function {
 
     fn cut(&self, shapes: &Guard) -> Result<Cut> {
         let feed = |(spec, shape): (&TensorSpec, &PartialShape)| {
-            Ok(Feed { tensor: spec.tensor()?, dtype: spec.feed_type()?, shape: shape.clone() })
+            Ok(Feed { tensor: spec.tensor.clone(), dtype: spec.feed_type()?, shape: shape.clone() })
         };
         Ok(Cut {
             feeds: self.inputs().iter().zip(shapes).map(feed).collect::<Result<_>>()?,
-            fetches: self.outputs().iter().map(TensorSpec::tensor).collect::<Result<_>>()?,
+            fetches: self.outputs().iter().map(|spec| spec.tensor.clone()).collect(),
             targets: Vec::new(),
         })
     }

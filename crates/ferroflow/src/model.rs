@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use compiler::import;
-use formats::{Encoding, TensorInfo};
+use formats::TensorInfo;
 use tensor::{Result, bail, ensure};
 use walkdir::WalkDir;
 
@@ -100,7 +100,7 @@ impl Model {
     pub fn function(&self, feeds: &[impl AsRef<str>], fetches: &[impl AsRef<str>]) -> Result<Function> {
         let spec = |name: &str| {
             let (dtype, shape) = import::describe(self.source.graph(), name)?;
-            Ok(TensorSpec { name: name.into(), dtype, shape, default: None, tensor: Some(name.into()) })
+            Ok(TensorSpec { name: name.into(), dtype, shape, default: None, tensor: name.into() })
         };
         let inputs = feeds.iter().map(|name| spec(name.as_ref())).collect::<Result<_>>()?;
         let outputs = fetches.iter().map(|name| spec(name.as_ref())).collect::<Result<_>>()?;
@@ -152,14 +152,13 @@ impl Model {
 
 /// Old signatures leave out types, which the graph then tells. One that it cannot fails when it is called.
 fn declared(source: &Source, info: &TensorInfo) -> TensorSpec {
-    let tensor = if let Encoding::Dense(name) = &info.encoding { Some(name.clone()) } else { None };
-    let dtype = info.dtype.or_else(|| import::describe(source.graph(), tensor.as_ref()?).ok()?.0);
+    let dtype = info.dtype.or_else(|| import::describe(source.graph(), &info.tensor).ok()?.0);
     TensorSpec {
         name: info.name.clone(),
         dtype,
         shape: info.shape.clone(),
         default: info.default.clone(),
-        tensor,
+        tensor: info.tensor.clone(),
     }
 }
 

@@ -23,4 +23,4 @@ pub use convert::convert;
 pub use files::{ReadScope, write_atomically};
 pub use graph::Graph;
 pub use locate::{ModelPath, locate};
-pub use saved_model::{Asset, Encoding, SavedModel, Saver, Signature, TensorInfo};
+pub use saved_model::{Asset, SavedModel, Saver, Signature, TensorInfo};

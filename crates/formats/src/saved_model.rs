@@ -8,6 +8,7 @@ use prost::Message;
 use tensor::{DType, Error, PartialShape, Result, Tensor, bail, ensure, error};
 
 use crate::proto::attr_value::Value;
+use crate::proto::type_spec_proto::TypeSpecClass;
 use crate::proto::{self, AssetFileDef, MetaGraphDef, SignatureDef};
 use crate::{Checkpoint, Graph, ReadScope};
 
@@ -44,25 +45,17 @@ pub struct Signature {
     pub method: String,
 }
 
-/// An input or output of a signature.
+/// An input or output of a signature, or one component of a sparse or ragged one, such as `x.values`.
 #[derive(Clone, Debug)]
 pub struct TensorInfo {
     pub name: String,
-    pub encoding: Encoding,
+    /// The graph's tensor, such as `x:0`.
+    pub tensor: String,
     /// `None` where the signature gives none, or one that is not supported.
     pub dtype: Option<DType>,
     pub shape: PartialShape,
     /// The value of an input that a request leaves out.
     pub default: Option<Tensor>,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Encoding {
-    /// One tensor of the graph, such as `x:0`.
-    Dense(String),
-    Sparse,
-    /// A ragged tensor or another that is made of several.
-    Composite,
 }
 
 #[derive(Clone, Debug)]
@@ -209,20 +202,47 @@ fn bind_assets(graph: &mut Graph, assets: &[Asset]) -> Result<()> {
 }
 
 fn signature(def: SignatureDef) -> Result<Signature> {
-    let infos = |infos: BTreeMap<_, _>| infos.into_iter().map(tensor_info).collect::<Result<Vec<_>>>();
-    let mut inputs = infos(def.inputs)?;
+    let mut inputs = tensor_infos(def.inputs)?;
     for input in &mut inputs {
         input.default = def.defaults.get(&input.name).map(proto::TensorProto::to_tensor).transpose()?;
     }
-    Ok(Signature { inputs, outputs: infos(def.outputs)?, method: def.method_name })
+    Ok(Signature { inputs, outputs: tensor_infos(def.outputs)?, method: def.method_name })
 }
 
-fn tensor_info((name, info): (String, proto::TensorInfo)) -> Result<TensorInfo> {
-    let encoding = match (info.coo_sparse, info.composite_tensor) {
-        (Some(_), _) => Encoding::Sparse,
-        (_, Some(_)) => Encoding::Composite,
-        _ => Encoding::Dense(info.name),
-    };
+fn tensor_infos(infos: BTreeMap<String, proto::TensorInfo>) -> Result<Vec<TensorInfo>> {
+    let mut all = Vec::new();
+    infos.into_iter().try_for_each(|(name, info)| add_components(name, info, &mut all))?;
+    all.sort_by(|a, b| a.name.cmp(&b.name));
+    if let Some([twice, _]) = all.array_windows().find(|[a, b]| a.name == b.name) {
+        bail!(Unimplemented, "{:?} names both a tensor and a component of another", twice.name);
+    }
+    Ok(all)
+}
+
+fn add_components(name: String, info: proto::TensorInfo, all: &mut Vec<TensorInfo>) -> Result<()> {
     let shape = info.tensor_shape.map(|shape| shape.to_partial()).transpose()?.unwrap_or_default();
-    Ok(TensorInfo { name, encoding, dtype: proto::dtype(info.dtype).ok(), shape, default: None })
+    let dtype = proto::dtype(info.dtype).ok();
+    let mut add =
+        |name, tensor, dtype, shape| all.push(TensorInfo { name, tensor, dtype, shape, default: None });
+    if let Some(sparse) = info.coo_sparse {
+        let (rank, index_type) = (shape.dims().map(<[_]>::len), Some(DType::I64));
+        let of = PartialShape::from_iter::<Vec<_>>;
+        add(format!("{name}.indices"), sparse.indices_tensor_name, index_type, of(vec![None, rank]));
+        add(format!("{name}.values"), sparse.values_tensor_name, dtype, of(vec![None]));
+        add(format!("{name}.dense_shape"), sparse.dense_shape_tensor_name, index_type, of(vec![rank]));
+    } else if let Some(composite) = info.composite_tensor {
+        let class = composite.type_spec.unwrap_or_default().type_spec_class();
+        for (number, component) in composite.components.into_iter().enumerate() {
+            let part = match (class, number) {
+                (TypeSpecClass::SparseTensorSpec, ..3) => ["indices", "values", "dense_shape"][number].into(),
+                (TypeSpecClass::RaggedTensorSpec, ..2) => ["values", "row_splits"][number].into(),
+                (TypeSpecClass::RaggedTensorSpec, _) => format!("row_splits_{}", number - 1),
+                _ => number.to_string(),
+            };
+            add_components(format!("{name}.{part}"), component, all)?;
+        }
+    } else {
+        add(name, info.name, dtype, shape);
+    }
+    Ok(())
 }

@@ -13,6 +13,7 @@ use tempfile::TempDir;
 
 const COLOURS: &str = "examples/colours";
 const TOOLBOX: &str = "tests/fixtures/interfaces/toolbox";
+const COMPOSITES: &str = "tests/fixtures/interfaces/composites";
 const DOUBLE: &str = "tests/fixtures/interfaces/double.pbtxt";
 const UNSUPPORTED: &str = "tests/fixtures/interfaces/unsupported.pbtxt";
 

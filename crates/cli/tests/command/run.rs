@@ -23,6 +23,18 @@ fn answers_are_tensorflows() {
 }
 
 #[test]
+fn sparse_and_ragged_tensors_go_by_their_components() {
+    let answers = fs::read(root().join(COMPOSITES).join("answers.json")).unwrap();
+    let answers: serde_json::Value = serde_json::from_slice(&answers).unwrap();
+    for (signature, case) in answers.as_object().unwrap() {
+        let inputs = case["inputs"].as_object().unwrap();
+        let flags: String = inputs.iter().map(|(name, value)| format!(" --input {name}={value}")).collect();
+        assert_close(&json(&format!("run {COMPOSITES} --signature {signature}{flags}")), &case["outputs"]);
+    }
+    assert_refused(&format!("run {COMPOSITES} --signature sparse --input x=[1]"), &["x.indices"]);
+}
+
+#[test]
 fn every_spelling_of_an_input_gives_the_same_answer() {
     let scratch = Scratch::new();
     let (inputs, outputs) = recorded("colours");

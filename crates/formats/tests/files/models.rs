@@ -1,7 +1,7 @@
 use std::fs;
 
 use ferroflow_formats::proto::attr_value::Value;
-use ferroflow_formats::{Encoding, Graph, ModelPath, SavedModel, locate};
+use ferroflow_formats::{Graph, ModelPath, SavedModel, locate};
 use tensor::DType;
 
 use crate::{copy, damaged, fixture, read, refused, scratch_copy};
@@ -17,7 +17,7 @@ fn each_kind_of_saved_model_opens() {
         let [input] = &model.signatures["serving_default"].inputs[..] else { panic!("one input") };
         assert_eq!((input.name.as_str(), input.dtype), ("x", Some(DType::F32)));
         assert_eq!(input.shape.dims().unwrap()[0], None);
-        assert!(matches!(&input.encoding, Encoding::Dense(tensor) if has_node(tensor)));
+        assert!(has_node(&input.tensor));
         let saver = model.saver.as_ref().unwrap();
         let names = [model.init_op.as_ref().unwrap(), &saver.restore_op, &saver.filename_tensor];
         assert!(names.iter().all(|name| has_node(name)) && has_node(&model.assets[0].tensor));
@@ -32,7 +32,7 @@ fn tags_choose_a_meta_graph() {
         SavedModel::open(&fixture("tf1"), Some(&Vec::from_iter(tags.iter().map(|&t| t.into()))))
     };
     assert!(open(&["gpu", "train"]).unwrap().signatures.is_empty());
-    assert_eq!(open(&["serve"]).unwrap().signatures["sparse"].inputs[0].encoding, Encoding::Sparse);
+    assert_eq!(open(&["serve"]).unwrap().signatures["sparse"].inputs[0].name, "s.dense_shape");
     refused(open(&["train"]), r#"the tag sets are {"serve"}, {"gpu", "train"}"#);
     refused(open(&[]), "no MetaGraph has the tags {}");
 }
