@@ -3,7 +3,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use compiler::import::{self, Cut, Feed, Unsupported};
-use tensor::{DType, Error, PartialShape, Result, Tensor, bail, ensure, error};
+use tensor::{DType, Error, PartialShape, Result, Tensor, ensure, error};
 
 use crate::plans::{Guard, Plans, guard_for};
 use crate::quoted;
@@ -32,6 +32,17 @@ impl fmt::Display for TensorSpec {
 }
 
 impl TensorSpec {
+    /// An input as the declared type, which it must have unless it holds the integers of a quantized one.
+    fn admit(&self, input: &Tensor) -> Result<Tensor> {
+        let (dtype, given) = (self.feed_type()?, input.dtype());
+        ensure!(
+            given == dtype || given == dtype.storage(),
+            "input {:?} must be {dtype}, got {given}",
+            self.name
+        );
+        formats::convert(input.clone(), dtype)
+    }
+
     fn feed_type(&self) -> Result<DType> {
         self.dtype
             .ok_or_else(|| error!(Unimplemented, "input {:?} has a type that is not supported", self.name))
@@ -122,13 +133,19 @@ impl Function {
     }
 
     /// Runs the function on inputs in the order of [`Self::inputs`], and gives [`Self::outputs`] in theirs.
+    ///
+    /// As in TensorFlow's Python API, quantized inputs may be plain integers, and such outputs always are.
     pub fn call(&self, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
         let specs = self.inputs();
         ensure!(inputs.len() == specs.len(), "expected {} inputs, got {}", specs.len(), inputs.len());
-        if let Some((spec, input)) =
-            specs.iter().zip(inputs).find(|(spec, input)| spec.dtype != Some(input.dtype()))
-        {
-            bail!("input {:?} must be {}, got {}", spec.name, spec.feed_type()?, input.dtype());
+        if specs.iter().zip(inputs).any(|(spec, input)| spec.dtype != Some(input.dtype())) {
+            return self.call(
+                &specs
+                    .iter()
+                    .zip(inputs)
+                    .map(|(spec, input)| spec.admit(input))
+                    .collect::<Result<Vec<_>>>()?,
+            );
         }
         let Inner { source, plans, .. } = &*self.0;
         loop {
@@ -142,7 +159,10 @@ impl Function {
                 drop(turn);
                 plans.renew(source, plan, |guard| self.cut(guard)).map(|()| None)
             });
-            if let Some(outputs) = outputs? {
+            if let Some(mut outputs) = outputs? {
+                for output in outputs.iter_mut().filter(|output| output.dtype() != output.dtype().storage()) {
+                    *output = Tensor::from_bytes(output.dtype().storage(), output.shape(), output.bytes())?;
+                }
                 return Ok(outputs);
             }
         }

@@ -5,6 +5,7 @@ pub mod activation;
 pub mod arithmetic;
 pub mod bincount;
 pub mod check;
+pub mod complex;
 pub mod contraction;
 pub mod control;
 pub mod convolution;
@@ -17,6 +18,7 @@ pub mod gather;
 pub mod gradients;
 pub mod graph;
 pub mod hashing;
+pub mod image;
 pub mod indices;
 pub mod join;
 pub mod linalg;
@@ -29,6 +31,7 @@ pub mod patches;
 pub mod permute;
 pub mod pooling;
 pub mod product;
+pub mod quantization;
 pub mod ragged;
 pub mod random;
 pub mod reduction;
@@ -40,11 +43,13 @@ pub mod scan;
 pub mod search;
 pub mod segment;
 pub mod shape;
+pub mod signal;
 pub mod slice;
 mod sliding;
 pub mod sparse;
 pub mod state;
 pub mod strings;
+pub mod suppression;
 pub mod text;
 pub mod transposed;
 pub mod unpooling;
@@ -62,6 +67,7 @@ tables! {
     arithmetic,
     bincount,
     check,
+    complex,
     contraction,
     control,
     convolution,
@@ -74,6 +80,7 @@ tables! {
     gradients,
     graph,
     hashing,
+    image,
     indices,
     join,
     linalg,
@@ -84,6 +91,7 @@ tables! {
     patches,
     permute,
     pooling,
+    quantization,
     ragged,
     random,
     reduction,
@@ -94,6 +102,7 @@ tables! {
     search,
     segment,
     shape,
+    signal,
     slice,
     sparse,
     state::files,
@@ -102,6 +111,7 @@ tables! {
     state::tables,
     state::variables,
     strings,
+    suppression,
     text,
     transposed,
     unpooling,

@@ -37,6 +37,8 @@ macro_rules! op {
 
     (@name TFText $name:ident) => { concat!("tf.TFText>", stringify!($name)) };
     (@name $dialect:ident $name:ident) => { concat!(stringify!($dialect), ".", stringify!($name)) };
+    (@field r#type) => { "type" };
+    (@field $field:ident) => { stringify!($field) };
 
     (@or $fallback:expr) => { $fallback };
     (@or $fallback:expr, $given:expr) => { $given };
@@ -58,7 +60,7 @@ macro_rules! op {
                 inputs: &[$(op!(@arg $input $input_type)),*],
                 outputs: &[$(op!(@arg $output $output_type)),*],
                 attributes: &[$($($crate::AttributeDef {
-                    name: stringify!($field),
+                    name: op!(@field $field),
                     default: op!(@or None $(, Some(|| <$field_type as $crate::AttributeValue>::write(&$default)))?),
                 }),*)?],
                 hints: &[$($(stringify!($hint)),*)?],
@@ -70,13 +72,13 @@ macro_rules! op {
             fn read(_attributes: &ir::Attributes) -> tensor::Result<Self> {
                 Ok(Self { $($($field: $crate::framework::attribute::read(
                     _attributes,
-                    stringify!($field),
+                    op!(@field $field),
                     || op!(@or None $(, Some($default))?),
                 )?),*)? })
             }
 
             fn write(&self) -> ir::Attributes {
-                let entries: &[(&str, _)] = &[$($((stringify!($field), $crate::AttributeValue::write(&self.$field))),*)?];
+                let entries: &[(&str, _)] = &[$($((op!(@field $field), $crate::AttributeValue::write(&self.$field))),*)?];
                 entries.iter().cloned().collect()
             }
         }

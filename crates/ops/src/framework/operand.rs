@@ -63,6 +63,17 @@ pub fn require_rank<'a>(tensor: &'a Tensor, rank: usize, name: &str) -> Result<&
     Ok(tensor)
 }
 
+/// The element of an operand that must be a scalar.
+#[inline]
+pub fn only<T: tensor::Element>(tensor: &Tensor, name: &str) -> Result<T> {
+    Ok(require_rank(tensor, 0, name)?.values()?[0])
+}
+
+/// As [`only`], for a string.
+pub fn only_string<'a>(tensor: &'a Tensor, name: &str) -> Result<&'a [u8]> {
+    Ok(require_rank(tensor, 0, name)?.indexed_strings()?.get(0))
+}
+
 /// As [`require_rank`], where old graphs have a scalar for a vector of one element or the other way round.
 #[inline]
 pub fn require_flat<'a>(tensor: &'a Tensor, name: &str) -> Result<&'a Tensor> {
