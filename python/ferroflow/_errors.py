@@ -28,7 +28,7 @@ class MissingFileError(NotFoundError, FileNotFoundError):
 
 
 class PermissionDeniedError(Error, PermissionError):
-    """A file may not be read."""
+    """A file may not be read or written."""
 
     code = "PermissionDenied"
 
@@ -43,6 +43,12 @@ class FailedPreconditionError(Error, RuntimeError):
     """The model cannot run as it is, as when a variable has no value."""
 
     code = "FailedPrecondition"
+
+
+class OutOfRangeError(Error, IndexError):
+    """The model has come to an end, as of a counter or a file."""
+
+    code = "OutOfRange"
 
 
 class UnimplementedError(Error, NotImplementedError):

@@ -5,6 +5,8 @@ from ferroflow import _native
 from ferroflow._errors import InvalidArgumentError, MissingFileError, NotFoundError
 from ferroflow._native import Function
 
+Path = str | os.PathLike[str]
+
 
 class Signatures(Mapping[str, Function]):
     """A read-only mapping whose KeyError lists the valid names."""
@@ -42,6 +44,14 @@ class Model:
         """
         return self._model.function(_names(feeds), _names(fetches))
 
+    def save_variables(self, prefix: Path) -> None:
+        """Writes the variables and mutable tables as a TensorFlow checkpoint, under the model's own keys."""
+        self._model.save_variables(os.fsdecode(prefix))
+
+    def restore_variables(self, prefix: Path) -> None:
+        """Replaces the variables and mutable tables with a checkpoint's, or fails and changes nothing."""
+        self._model.restore_variables(os.fsdecode(prefix))
+
     def __repr__(self) -> str:
         return f"<ferroflow.Model {self._path!r} with signatures {list(self.signatures)}>"
 
@@ -50,19 +60,30 @@ def _names(names: str | Iterable[str]) -> list[str]:
     return [names] if isinstance(names, str) else list(names)
 
 
+def _folders(folders: Path | Iterable[Path]) -> list[str]:
+    return list(map(os.fsdecode, [folders] if isinstance(folders, str | os.PathLike) else folders))
+
+
 def load(
-    path: str | os.PathLike[str], tags: str | Iterable[str] | None = None, threads: int | None = None
+    path: Path,
+    tags: str | Iterable[str] | None = None,
+    threads: int | None = None,
+    *,
+    allow_read: Path | Iterable[Path] = (),
+    allow_write: Path | Iterable[Path] = (),
 ) -> Model:
     """Opens a SavedModel's folder, a folder of its numbered versions, or a GraphDef (`.pb`, `.pbtxt`).
 
     `tags` choose a MetaGraph. By default it is the only one, or the one tagged `serve`.
     `threads` is the most that one call uses. By default it is one for each core.
+    The model's ops may read its own folder and those of `allow_read`, and write only those of `allow_write`.
     """
     path = os.fsdecode(path)
     if threads is not None and threads < 1:
         raise InvalidArgumentError(f"threads must be at least 1, or None for all cores; got {threads}")
+    allowed = _folders(allow_read), _folders(allow_write)
     try:
-        return Model(path, _native.Model(path, None if tags is None else _names(tags), threads))
+        return Model(path, _native.Model(path, None if tags is None else _names(tags), threads, *allowed))
     except NotFoundError as error:
         if os.path.exists(path):
             raise

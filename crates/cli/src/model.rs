@@ -14,6 +14,12 @@ pub struct Source {
     /// The tags of the MetaGraph, where a SavedModel has several ("" is the empty set)
     #[arg(long, value_name = "A,B")]
     pub tags: Option<String>,
+    /// A folder that the model's ops may read, besides a SavedModel's own
+    #[arg(long, value_name = "DIR")]
+    pub allow_read: Vec<PathBuf>,
+    /// A folder that the model's ops may write and read
+    #[arg(long, value_name = "DIR")]
+    pub allow_write: Vec<PathBuf>,
 }
 
 impl Source {
@@ -24,6 +30,7 @@ impl Source {
         let mut options = Options::default();
         options.tags = self.tags.as_deref().map(split);
         options.threads = threads;
+        (options.allow_read, options.allow_write) = (self.allow_read.clone(), self.allow_write.clone());
         Model::load_with(&self.path, &options)
     }
 }

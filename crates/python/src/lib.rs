@@ -34,9 +34,12 @@ impl Model {
         path: PathBuf,
         tags: Option<Vec<String>>,
         threads: Option<NonZeroUsize>,
+        allow_read: Vec<PathBuf>,
+        allow_write: Vec<PathBuf>,
     ) -> PyResult<Self> {
         let mut options = Options::default();
         (options.tags, options.threads) = (tags, threads);
+        (options.allow_read, options.allow_write) = (allow_read, allow_write);
         py.detach(|| ferroflow::Model::load_with(path, &options)).map(Self).map_err(raise)
     }
 
@@ -57,6 +60,14 @@ impl Model {
 
     fn function(&self, py: Python, feeds: Vec<String>, fetches: Vec<String>) -> PyResult<Function> {
         Ok(Function::new(py, self.0.function(&feeds, &fetches).map_err(raise)?, true))
+    }
+
+    fn save_variables(&self, py: Python, prefix: PathBuf) -> PyResult<()> {
+        py.detach(|| self.0.save_variables(prefix)).map_err(raise)
+    }
+
+    fn restore_variables(&self, py: Python, prefix: PathBuf) -> PyResult<()> {
+        py.detach(|| self.0.restore_variables(prefix)).map_err(raise)
     }
 }
 

@@ -159,3 +159,15 @@ fn a_timeout_ends_a_run_that_would_never_end() {
     assert!(String::from_utf8_lossy(&output.stderr).contains("DeadlineExceeded"));
     assert_eq!(json(&format!("run {DOUBLE} --input 1 --timeout 1e9")), json!({ "z:0": -2.0 }));
 }
+
+#[test]
+fn a_model_touches_only_the_folders_that_are_allowed() {
+    let folder = tempfile::tempdir().unwrap();
+    let folder = folder.path().display();
+    let run =
+        format!(r#"run tests/fixtures/state/files.pb --input 'path="{folder}/note"' --input 'other="hi"'"#);
+    crate::assert_refused(&format!("{run} --output write --allow-read {folder}"), &["--allow-write"]);
+    printed(&format!("{run} --output write --allow-write {folder}"));
+    crate::assert_refused(&format!("{run} --output read"), &["--allow-read"]);
+    assert_eq!(json(&format!("{run} --output read --allow-read {folder}")), json!({ "read": "hi" }));
+}

@@ -19,8 +19,8 @@ use ops::OpDef;
 use tensor::{DType, Error, PartialShape, Result, bail};
 
 pub use self::describe::{describe, placeholders, sinks};
-use self::reach::Reach;
 pub use self::loading::{Loading, Origin, Step};
+use self::reach::Reach;
 
 /// The name of the function that computes a cut.
 pub const MAIN: &str = "main";

@@ -47,9 +47,16 @@ struct Uses {
     unreshaped: HashSet<Op>,
     /// Whether a handle may come from outside, and so be that of any variable.
     has_foreign_handles: bool,
+    writes_in_region: bool,
 }
 
 impl Uses {
+    fn of(module: &Module) -> Self {
+        let mut uses = Self::default();
+        module.functions().for_each(|(_, function)| uses.add(module, module[function].regions[0]));
+        uses
+    }
+
     fn add(&mut self, module: &Module, body: Block) {
         let holds_objects = |&value: &Value| module[value].ty.dtype().is_some_and(DType::holds_objects);
         self.has_foreign_handles |= module[body].arguments.iter().any(holds_objects);
@@ -69,6 +76,7 @@ impl Uses {
                         reads.push((op, name));
                     } else {
                         *access = Access::Write;
+                        self.writes_in_region |= op != outer;
                         reshaped.extend((!keeps_shape(data)).then_some(name));
                     }
                 }
@@ -80,8 +88,12 @@ impl Uses {
 }
 
 pub fn run(module: &mut Module, cx: &Context) -> Result<()> {
-    let mut uses = Uses::default();
-    module.functions().for_each(|(_, function)| uses.add(module, module[function].regions[0]));
+    let mut uses = Uses::of(module);
+    // A training branch that is never taken must not keep its variables from being frozen.
+    if uses.writes_in_region {
+        super::run(module, &["fold-constants", "dce"], cx)?;
+        uses = Uses::of(module);
+    }
     if uses.has_foreign_handles {
         uses.access.values_mut().for_each(|access| *access = Access::Write);
         uses.unreshaped.clear();

@@ -92,7 +92,8 @@ op! {
 }
 
 op! {
-    primitive tf.SaveV2(prefix: string, tensor_names: string, shape_and_slices: string, tensors: [dtypes]) -> ();
+    primitive tf.SaveV2(prefix: string, tensor_names: string, shape_and_slices: string, tensors: [dtypes])
+        -> ();
     effects: Write;
 }
 
@@ -104,7 +105,8 @@ op! {
 
 op! {
     /// One of the `count` results of a `RestoreV2`, so that those that nothing uses are not read.
-    primitive ff.RestoreTensor(prefix: string, tensor_names: string, shape_and_slices: string) -> (tensor: dtype);
+    primitive ff.RestoreTensor(prefix: string, tensor_names: string, shape_and_slices: string)
+        -> (tensor: dtype);
     attrs { dtype: DType, index: usize, count: usize }
     effects: Read;
 }
@@ -156,7 +158,8 @@ fn suffixed(frame: &Frame, suffix: &str) -> Result<Tensor> {
 }
 
 op! {
-    composite tf.RestoreV2(prefix: string, tensor_names: string, shape_and_slices: string) -> (tensors: [dtypes]);
+    composite tf.RestoreV2(prefix: string, tensor_names: string, shape_and_slices: string)
+        -> (tensors: [dtypes]);
     attrs { dtypes: Vec<DType> }
     effects: Read;
 }

@@ -146,7 +146,7 @@ impl Step {
     }
 }
 
-/// Declares each optimizer's ops: `dense` and `sparse` name those on resources and, after a bar, on references.
+/// Declares each optimizer's ops: those on resources and, after a bar, on references.
 macro_rules! optimizers {
     ($(dense $dense:tt $(sparse $sparse:tt)? of $operands:tt $flags:tt => $formula:expr;)*) => {$(
         optimizers!(@forms $dense [] $operands $flags $formula);
@@ -179,7 +179,9 @@ macro_rules! optimizers {
                     variables: [$(stringify!($variable)),*].len(),
                     gradient: [$(stringify!($variable),)* $(stringify!($before)),*].len(),
                     formula: Box::new(move |terms| {
-                        let &[$($variable,)* $($before,)* $gradient, $($after),*] = terms else { return Vec::new() };
+                        let &[$($variable,)* $($before,)* $gradient, $($after),*] = terms else {
+                            return Vec::new();
+                        };
                         $formula.into()
                     }),
                 };
@@ -210,7 +212,8 @@ fn ftrl<'f>(
 }
 
 optimizers! {
-    dense (ResourceApplyGradientDescent | ApplyGradientDescent) of (var; alpha; delta;) {} => [var - delta * alpha];
+    dense (ResourceApplyGradientDescent | ApplyGradientDescent)
+    of (var; alpha; delta;) {} => [var - delta * alpha];
 
     dense (ResourceApplyProximalGradientDescent | ApplyProximalGradientDescent)
     sparse (ResourceSparseApplyProximalGradientDescent | SparseApplyProximalGradientDescent)
@@ -234,7 +237,8 @@ optimizers! {
         [var - grad * lr / accum.sqrt(), accum]
     };
 
-    dense (ResourceApplyAdagradV2 | ApplyAdagradV2) sparse (ResourceSparseApplyAdagradV2 | SparseApplyAdagradV2)
+    dense (ResourceApplyAdagradV2 | ApplyAdagradV2)
+    sparse (ResourceSparseApplyAdagradV2 | SparseApplyAdagradV2)
     of (var, accum; lr, epsilon; grad;) { update_slots = true } => {
         let accum = if update_slots { accum + grad * grad } else { accum };
         [var - grad * lr / (accum.sqrt() + epsilon), accum]
@@ -247,7 +251,8 @@ optimizers! {
         [proximal([var, lr / accum.sqrt(), l1, l2, grad]), accum]
     };
 
-    dense (ResourceApplyAdagradDA | ApplyAdagradDA) sparse (ResourceSparseApplyAdagradDA | SparseApplyAdagradDA)
+    dense (ResourceApplyAdagradDA | ApplyAdagradDA)
+    sparse (ResourceSparseApplyAdagradDA | SparseApplyAdagradDA)
     of (_var, sum, squares;; grad; lr: T, l1: T, l2: T, global_step: int64) {} => {
         let (sum, squares) = (sum + grad, squares + grad * grad);
         [-lr * sum.shrunk(global_step * l1) / (l2 * global_step * lr + squares.sqrt()), sum, squares]
@@ -302,7 +307,8 @@ optimizers! {
         [var - m * alpha / (vhat.sqrt() + epsilon), m, v, vhat]
     };
 
-    dense (ResourceApplyAdaMax | ApplyAdaMax) of (var, m, v; beta1_power, lr, beta1, beta2, epsilon; grad;) {} => {
+    dense (ResourceApplyAdaMax | ApplyAdaMax)
+    of (var, m, v; beta1_power, lr, beta1, beta2, epsilon; grad;) {} => {
         let (m, v) = (m.towards(grad, beta1), (beta2 * v).max(grad.abs()));
         [var - lr / beta1_power.complement() * (m / (v + epsilon)), m, v]
     };

@@ -298,7 +298,8 @@ fn assign_slice(frame: &Frame, isa: Isa, slice: &StridedSlice, target: &mut Tens
 macro_rules! slice_update {
     ($behavior:ident $dialect:ident . $name:ident($first:ident: $type:tt) -> $outputs:tt, $effects:ident) => {
         op! {
-            $behavior $dialect.$name($first: $type, begin: Index, end: Index, strides: Index, value: T) -> $outputs;
+            $behavior $dialect.$name($first: $type, begin: Index, end: Index, strides: Index, value: T)
+                -> $outputs;
             attrs {
                 begin_mask: i64 = 0,
                 end_mask: i64 = 0,
@@ -378,8 +379,8 @@ macro_rules! prefix_updates {
     ($($combine:ident: $resource:ident, $reference:ident, $pure:ident;)*) => {procedures! {$(
         $resource(resource: resource, indices: Tindices, updates: T) -> () Write
             attrs { bad_indices_policy: String = String::new() } hints { use_locking } = |op, b| {
-            let indexing = Indexing::of_policy(&op.bad_indices_policy)?;
-            b.op_results(ScatterVariable { combine: Combine::$combine, indexing }, &[resource, indices, updates])
+            let (combine, indexing) = (Combine::$combine, Indexing::of_policy(&op.bad_indices_policy)?);
+            b.op_results(ScatterVariable { combine, indexing }, &[resource, indices, updates])
         };
         $reference(reference: (ref T), indices: Tindices, updates: T) -> (output_ref: (ref T)) Write
             attrs { bad_indices_policy: String = String::new() } hints { use_locking } = |op, b| {

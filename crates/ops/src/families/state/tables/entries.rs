@@ -102,8 +102,8 @@ pub(super) struct Entries {
 }
 
 impl Entries {
-    /// Shares the memory of `values`, which has a row for each key. `on_repeat` gets the two rows of a key that
-    /// comes again, and the later one counts.
+    /// Shares the memory of `values`, which has a row for each key. `on_repeat` gets the two rows of a key
+    /// that comes again, and the later one counts.
     pub fn new(
         keys: Keys,
         values: Tensor,

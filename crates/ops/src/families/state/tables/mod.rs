@@ -84,7 +84,9 @@ impl Primitive for TableHandle {
 
 /// Declares the three ops that make one kind of table: with a reference, with a handle, and anonymously.
 macro_rules! kinds {
-    ($($v1:ident $v1_inputs:tt, $v2:ident, $anonymous:ident $inputs:tt, $is_mutable:literal $attrs:tt;)*) => {$(
+    ($(
+        $v1:ident $v1_inputs:tt, $v2:ident, $anonymous:ident $inputs:tt, $is_mutable:literal $attrs:tt;
+    )*) => {$(
         kinds!(@named $v1 $v1_inputs (ref string) $is_mutable $attrs);
         kinds!(@named $v2 $inputs resource $is_mutable $attrs);
         kinds!(@op $anonymous $inputs resource $is_mutable $attrs);
@@ -245,7 +247,13 @@ macro_rules! text_file_initializer {
         op! {
             /// A column's index may also be -1, for the line's number, or -2, for the whole line.
             $behavior tf.$name(table_handle: $handle, filename: string) -> ();
-            attrs { key_index: i64, value_index: i64, vocab_size: i64 = -1, delimiter: String = "\t".into(), offset: i64 = 0 }
+            attrs {
+                key_index: i64,
+                value_index: i64,
+                vocab_size: i64 = -1,
+                delimiter: String = "\t".into(),
+                offset: i64 = 0,
+            }
             effects: Write;
         }
     };
@@ -266,7 +274,7 @@ impl Primitive for InitializeTableFromTextFileV2 {
             if table.is_initialized()? {
                 return Ok(());
             }
-            let columns = self.parse(files.read(path)?, [table.key_dtype, table.value_dtype]);
+            let columns = self.parse(&files.read(path)?, [table.key_dtype, table.value_dtype]);
             columns
                 .and_then(|[keys, values]| table.import(&keys, values))
                 .map_err(|error| error.at(path.display()))

@@ -11,18 +11,16 @@ const WHOLE_LINE: i64 = -2;
 
 impl InitializeTableFromTextFileV2 {
     /// The keys and the values. A byte order mark stays part of the first line, as it does in TensorFlow.
-    pub(super) fn parse(&self, mut text: Vec<u8>, dtypes: [DType; 2]) -> Result<[Tensor; 2]> {
+    pub(super) fn parse(&self, text: &[u8], dtypes: [DType; 2]) -> Result<[Tensor; 2]> {
         let &[delimiter] = self.delimiter.as_bytes() else {
             bail!("the delimiter must be one byte, got {:?}", self.delimiter)
         };
-        // TensorFlow drops every carriage return, wherever it stands.
-        if memchr::memchr(b'\r', &text).is_some() {
-            text.retain(|&byte| byte != b'\r');
-        }
-        ensure!(!text.is_empty(), OutOfRange, "the file is empty");
         let limit = usize::try_from(self.vocab_size).ok();
-        let lines = text.strip_suffix(b"\n").unwrap_or(&text).split(|&byte| byte == b'\n');
-        let lines = Vec::from_iter(lines.take(limit.unwrap_or(usize::MAX)));
+        let lines = text.split(|&byte| byte == b'\n').map(|line| line.strip_suffix(b"\r").unwrap_or(line));
+        let mut lines = Vec::from_iter(lines);
+        lines.pop_if(|last| last.is_empty());
+        ensure!(!lines.is_empty(), OutOfRange, "the file is empty");
+        lines.truncate(limit.unwrap_or(usize::MAX));
         if let Some(at) = lines.iter().position(|line| line.is_empty()) {
             bail!("line {} is empty", at + 1);
         }
