@@ -222,3 +222,29 @@ impl Route<'_> {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn threads_share_sorted_and_unsorted_targets() -> Result<()> {
+        let (count, rows, width) = (4000, 37, 24);
+        let values: Vec<_> = (0..(count * width) as i64).collect();
+        let source = Tensor::new(&[count, width], &values)?;
+        let mut targets: Vec<_> = (0..count as i64).map(|entry| entry * 7 % 39 - 1).collect();
+        for _ in 0..2 {
+            let mut expected = vec![0; rows * width];
+            for (row, &target) in values.chunks(width).zip(&targets) {
+                let sums = expected.chunks_mut(width).nth(target as usize).unwrap_or_default();
+                sums.iter_mut().zip(row).for_each(|(sum, x)| *sum += x);
+            }
+            let mut out = Tensor::zeros(source.dtype(), &[rows, width])?;
+            let route = Route { source: &source, sources: Sources::InOrder, targets: &targets, width };
+            route.combine(Threads::new(3.try_into().ok()), Combiner::Sum, &mut out)?;
+            assert_eq!(out.values::<i64>()?, expected);
+            targets.sort_unstable();
+        }
+        Ok(())
+    }
+}

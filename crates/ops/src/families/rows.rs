@@ -158,13 +158,16 @@ pub fn repeat(out: &mut [u8], pattern: &[u8]) {
     }
 }
 
+/// Writes to the bytes of a result, given those of the values.
+type Place<'a> = &'a mut dyn FnMut(&mut [u8], &[u8]) -> Result<()>;
+
 /// A tensor of copies of `filler`, over which `place` then moves some of the bytes of `values`.
 pub fn over_filler(
     frame: &Frame,
     shape: &[usize],
     values: &Tensor,
     filler: &Tensor,
-    place: &mut dyn FnMut(&mut [u8], &[u8]) -> Result<()>,
+    place: Place,
 ) -> Result<Tensor> {
     let mut build = |values: &Tensor, filler: &[u8]| {
         let mut out = frame.allocate_like(values, shape)?;
