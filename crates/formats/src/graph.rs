@@ -7,6 +7,7 @@ use std::sync::OnceLock;
 use bytes::Bytes;
 use tensor::{Result, ensure, error};
 
+use crate::proto::attr_value::Value;
 use crate::proto::{self, FunctionDef, FunctionName, GraphDef, NodeDef};
 use crate::text;
 
@@ -17,6 +18,8 @@ pub struct Graph {
     /// The GraphDef version of the TensorFlow that wrote it.
     pub producer: i32,
     functions: HashMap<String, (Bytes, OnceLock<Result<FunctionDef>>)>,
+    /// For each function that is meant for another device, the one that implements the same API on a CPU.
+    cpu_twins: HashMap<String, Bytes>,
 }
 
 impl Graph {
@@ -24,7 +27,12 @@ impl Graph {
         let name =
             |function: &FunctionDef| function.signature.as_ref().map(|signature| signature.name.clone());
         let entry = |function| (name(&function).unwrap_or_default(), (Bytes::new(), Ok(function).into()));
-        Self { nodes, producer, functions: functions.into_iter().map(entry).collect() }
+        Self {
+            nodes,
+            producer,
+            functions: functions.into_iter().map(entry).collect(),
+            cpu_twins: HashMap::new(),
+        }
     }
 
     /// Reads a `.pb` or `.pbtxt` file.
@@ -42,12 +50,27 @@ impl Graph {
     /// Decodes a GraphDef in binary format.
     pub fn decode(bytes: Bytes) -> Result<Self> {
         let graph: GraphDef = proto::decode(bytes, "GraphDef")?;
-        let functions = graph.library.unwrap_or_default().function.into_iter().map(|bytes| {
+        let (mut functions, mut on_cpu, mut elsewhere) = (HashMap::new(), HashMap::new(), Vec::new());
+        for bytes in graph.library.unwrap_or_default().function {
             let head: FunctionName = proto::decode(bytes.clone(), "function")?;
-            Ok((head.signature.unwrap_or_default().name, (bytes, OnceLock::new())))
-        });
+            let text = |key: &str| match head.attr.iter().find(|attribute| attribute.key == key)?.get() {
+                Ok(Value::S(text)) => Some(text.to_vec()),
+                _ => None,
+            };
+            // The forward and backward halves of a gradient each name the other, and have twins of their own.
+            let role = ["forward_function_name", "backward_function_name"].map(|key| text(key).is_some());
+            let (api, device) = (text("api_implements"), text("api_preferred_device"));
+            let name = head.signature.unwrap_or_default().name;
+            match api.zip(device) {
+                Some((api, device)) if device == b"CPU" => _ = on_cpu.insert((api, role), bytes.clone()),
+                Some((api, _)) => elsewhere.push((name.clone(), (api, role))),
+                None => {}
+            }
+            functions.insert(name, (bytes, OnceLock::new()));
+        }
+        let twins = elsewhere.into_iter().filter_map(|(name, api)| Some((name, on_cpu.get(&api)?.clone())));
         let producer = graph.versions.unwrap_or_default().producer;
-        Ok(Self { nodes: graph.node, producer, functions: functions.collect::<Result<_>>()? })
+        Ok(Self { nodes: graph.node, producer, functions, cpu_twins: twins.collect() })
     }
 
     pub fn function_count(&self) -> usize {
@@ -58,10 +81,27 @@ impl Graph {
         self.functions.contains_key(name)
     }
 
+    /// A function that has a twin for the CPU is given that one's body.
     pub fn function(&self, name: &str) -> Result<&FunctionDef> {
         let (bytes, decoded) = (self.functions.get(name))
             .ok_or_else(|| error!(NotFound, "the graph's library has no function {name:?}"))?;
-        let function = decoded.get_or_init(|| proto::decode(bytes.clone(), "function"));
+        let function = decoded.get_or_init(|| {
+            let own = proto::decode(bytes.clone(), "function")?;
+            let twin =
+                self.cpu_twins.get(name).map(|twin| proto::decode(twin.clone(), "function")).transpose()?;
+            Ok(twin.and_then(|twin| in_place_of(twin, &own)).unwrap_or(own))
+        });
         function.as_ref().map_err(|error| error.clone().at(format_args!("function {name:?}")))
     }
+}
+
+/// `twin` under the name of `own`, if whatever calls the one can call the other.
+fn in_place_of(mut twin: FunctionDef, own: &FunctionDef) -> Option<FunctionDef> {
+    let (theirs, ours) = twin.signature.as_mut().zip(own.signature.as_ref())?;
+    let types = |arguments: &[proto::op_def::ArgDef]| {
+        Vec::from_iter(arguments.iter().map(|argument| argument.r#type))
+    };
+    let fits = types(&theirs.input_arg) == types(&ours.input_arg) && theirs.output_arg == ours.output_arg;
+    theirs.name.clone_from(&ours.name);
+    fits.then_some(twin)
 }

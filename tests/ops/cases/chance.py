@@ -96,6 +96,30 @@ def sequences(draw):
     yield graph("unseeded", differ, SHAPE)
 
 
+def generators(_):
+    def twice(name, **arguments):
+        def build(state):
+            resource = tf.raw_ops.VarHandleOp(dtype=tf.int64, shape=[3], shared_name="state")
+            steps = [tf.raw_ops.AssignVariableOp(resource=resource, value=-state)]
+            for _ in range(2):
+                with tf.control_dependencies(steps[-1:]):
+                    steps.append(getattr(tf.raw_ops, name)(resource=resource, **arguments))
+            with tf.control_dependencies(steps[-1:]):
+                after = tf.raw_ops.ReadVariableOp(resource=resource, dtype=tf.int64)
+            return [*filter(tf.is_tensor, steps), after]
+
+        return graph(name, build, i64([300, 2**62, 5]))
+
+    yield twice("RngReadAndSkip", alg=1, delta=7)
+    yield twice("RngSkip", algorithm=3, delta=7)
+    for name in ("Uniform", "StandardNormalV2", "TruncatedNormal", "UniformFullInt"):
+        yield twice("Stateful" + name, algorithm=1, shape=[5])
+    yield twice("StatefulUniformInt", algorithm=1, shape=[5], minval=i64(-3), maxval=i64(90))
+    yield twice("StatefulRandomBinomial", algorithm=1, shape=[5, 2], counts=[9.0, 99.0], probs=0.4)
+    for algorithm in (2, 9):
+        yield refused(twice("RngReadAndSkip", alg=algorithm, delta=1))
+
+
 def checks(draw):
     def asserted(condition, x):
         with tf.control_dependencies([tf.raw_ops.Assert(condition=condition, data=["x is", x])]):
@@ -116,5 +140,5 @@ def checks(draw):
 
 
 def cases(draw):
-    for family in (plain, parameterized, sequences, checks):
+    for family in (plain, parameterized, sequences, generators, checks):
         yield from family(draw)

@@ -8,11 +8,12 @@ use crate::compile;
 const ALL_STRUCTURAL: &str =
     "tf-executor-graph-pruning,tf-executor-to-functional-conversion,inline,symbol-dce,cse,dce";
 
-pub fn trials() -> [Trial; 3] {
+pub fn trials() -> [Trial; 4] {
     [
         Trial::test("large::long_chains", long_chains),
         Trial::test("large::call_limits", call_limits),
         Trial::test("large::inlined_nesting", inlined_nesting),
+        Trial::test("large::many_switches", many_switches),
     ]
 }
 
@@ -69,5 +70,31 @@ fn inlined_nesting() -> Result<(), Failed> {
     let body = "\"my.scope\"() ({ $ }) : () -> ()";
     assert_eq!(count(&compile(&call_tower(127, body), "tower.mlir", "inline,symbol-dce")?, "my.scope"), 127);
     assert_exhausted(&call_tower(128, body), "nests regions deeper than the limit of 128");
+    Ok(())
+}
+
+/// A chain of conditionals, each on the last one's result. Without their Merges they nest.
+fn switches(count: usize, closing: &str) -> String {
+    let link = |n: usize| {
+        format!(
+            "%t{n}:2 = tf_executor.island wraps \"tf.LogicalNot\"(%v{n}) : (tensor<i1>) -> tensor<i1>
+             %s{n}:3 = tf_executor.Switch %v{n}, %t{n} : tensor<i1>
+             %v{}:3 = tf_executor.Merge %s{n}#0, %s{n}#{closing} : tensor<i1>\n",
+            n + 1
+        )
+    };
+    format!(
+        "func.func @f(%v0: tensor<i1>) -> tensor<i1> {{
+           %r = tf_executor.graph {{ {} tf_executor.fetch %v{count} : tensor<i1> }} return %r : tensor<i1> }}",
+        String::from_iter((0..count).map(link))
+    )
+}
+
+fn many_switches() -> Result<(), Failed> {
+    const PASS: &str = "tf-executor-control-flow-to-regions";
+    assert_eq!(count(&compile(&switches(10_000, "1"), "chain.mlir", PASS)?, "tf.IfRegion"), 10_000);
+    compile(&switches(120, "0"), "nest.mlir", PASS)?;
+    let error = compile(&switches(121, "0"), "nest.mlir", PASS).unwrap_err();
+    assert!(error.message().contains("nest deeper than the limit of 120"), "{error}");
     Ok(())
 }

@@ -66,6 +66,19 @@ op! {
 }
 
 op! {
+    /// Calls a function on each request by itself. Its other attributes tell how TensorFlow would pool requests.
+    call tf.BatchFunction(in_tensors: [Tin], captured_tensors: [Tcaptured]) -> (out_tensors: [Tout]);
+    attrs { f: Symbol }
+    hints {
+        num_batch_threads, max_batch_size, batch_timeout_micros, max_enqueued_batches, allowed_batch_sizes,
+        container, shared_name, batching_queue, low_priority_max_batch_size, low_priority_batch_timeout_micros,
+        low_priority_allowed_batch_sizes, low_priority_max_enqueued_batches, mixed_priority_policy,
+        batch_padding_policy, enable_large_batch_splitting,
+    }
+    effects: Write;
+}
+
+op! {
     /// A node whose op type is the name of a function.
     call tf.LegacyCall(args: [Tin]) -> (output: [Tout]);
     attrs { f: Symbol }
@@ -75,5 +88,5 @@ op! {
 family! {
     Const, Placeholder, PlaceholderV2, NoOp, Identity, IdentityN, RefIdentity, Snapshot, DeepCopy,
     GuaranteeConst, StopGradient, PreventGradient, PlaceholderWithDefault, PartitionedCall,
-    StatefulPartitionedCall, LegacyCall,
+    StatefulPartitionedCall, BatchFunction, LegacyCall,
 }

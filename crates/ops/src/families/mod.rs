@@ -34,6 +34,7 @@ pub mod product;
 pub mod quantization;
 pub mod ragged;
 pub mod random;
+mod recurrent;
 pub mod reduction;
 pub mod reorder;
 pub mod repeat;
@@ -94,6 +95,7 @@ tables! {
     quantization,
     ragged,
     random,
+    recurrent,
     reduction,
     reorder,
     repeat,

@@ -125,6 +125,7 @@ impl<'g> Selection<'g> {
                     nodes = Some(part.nodes().into_iter().chain(fed).collect());
                 }
                 Some((function, signature)) => functions.push(FunctionDef {
+                    attr: Vec::new(),
                     signature: Some(signature.clone()),
                     node_def: part.nodes(),
                     ret: function.ret.clone(),

@@ -20,15 +20,16 @@ use self::array::{
 use self::items::Items;
 use self::optional::{OptionalFromValue, OptionalGetValue, OptionalHasValue, OptionalNone};
 use self::read::{
-    TensorListConcat, TensorListConcatV2, TensorListElementShape, TensorListGather, TensorListGetItem,
-    TensorListLength, TensorListPopBack, TensorListStack,
+    TensorListConcat, TensorListConcatV2, TensorListElementShape, TensorListGather, TensorListLength,
+    TensorListPopBack,
 };
+pub use self::read::{TensorListGetItem, TensorListStack};
 use self::stack::{StackCloseV2, StackPopV2, StackPushV2, StackV2};
 use self::write::{
-    EmptyTensorList, TensorListConcatLists, TensorListFromTensor, TensorListPushBack,
-    TensorListPushBackBatch, TensorListReserve, TensorListResize, TensorListScatter,
-    TensorListScatterIntoExistingList, TensorListScatterV2, TensorListSetItem, TensorListSplit,
+    EmptyTensorList, TensorListConcatLists, TensorListPushBack, TensorListPushBackBatch, TensorListResize,
+    TensorListScatter, TensorListScatterIntoExistingList, TensorListScatterV2, TensorListSplit,
 };
+pub use self::write::{TensorListFromTensor, TensorListReserve, TensorListSetItem};
 use crate::framework::operand::{integer, integers, require_flat, require_rank};
 
 #[derive(Clone)]

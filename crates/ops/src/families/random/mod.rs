@@ -1,6 +1,7 @@
 //! Random numbers, the same as TensorFlow's from the same seeds.
 
 mod distribution;
+mod generator;
 pub(super) mod philox;
 mod rejection;
 
@@ -13,6 +14,10 @@ use smallvec::smallvec;
 use tensor::{DType, Result, Tensor, bail, ensure, error};
 
 use self::distribution::Distribution;
+use self::generator::{
+    RngReadAndSkip, RngSkip, StatefulRandomBinomial, StatefulStandardNormalV2, StatefulTruncatedNormal,
+    StatefulUniform, StatefulUniformFullInt, StatefulUniformInt,
+};
 use self::philox::Philox;
 use super::join::ConcatV2;
 use super::shape::Shape;
@@ -24,6 +29,7 @@ pub const STREAM: &str = "_stream";
 
 /// TensorFlow's numbers for algorithms.
 const PHILOX: i32 = 1;
+const THREEFRY: i32 = 2;
 const ANY_ALGORITHM: i32 = 3;
 
 /// Where an op with the attributes `seed` and `seed2` takes its numbers from.
@@ -287,5 +293,7 @@ family! {
     StatelessRandomNormal, StatelessRandomNormalV2, StatelessTruncatedNormal, StatelessTruncatedNormalV2,
     StatelessRandomUniformFullInt, StatelessRandomUniformFullIntV2, StatelessRandomUniformInt,
     StatelessRandomUniformIntV2, StatelessRandomGammaV2, StatelessRandomGammaV3, StatelessRandomPoisson,
-    StatelessRandomBinomial, StatelessMultinomial, StatelessShuffle, NonDeterministicInts,
+    StatelessRandomBinomial, StatelessMultinomial, StatelessShuffle, NonDeterministicInts, RngReadAndSkip,
+    RngSkip, StatefulUniform, StatefulStandardNormalV2, StatefulTruncatedNormal, StatefulUniformFullInt,
+    StatefulUniformInt, StatefulRandomBinomial,
 }

@@ -2,6 +2,7 @@
 
 mod evaluate;
 mod flow;
+mod repeat;
 mod shorthand;
 mod sweep;
 
