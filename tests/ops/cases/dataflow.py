@@ -100,6 +100,15 @@ def by_hand(n, x):
     return [raw.Exit(data=-switch(square, again)[0]), raw.Exit(data=switch(index, again)[0])]
 
 
+def first_trip(p, x):
+    """A loop whose predicate exists on the first trip alone."""
+    first = raw.Enter(data=x, frame_name="loop")
+    value = raw.Merge(inputs=[first, first])[0]
+    done, going_on = switch(value, raw.Enter(data=p, frame_name="loop"))
+    value.op._update_input(1, raw.NextIteration(data=going_on))
+    return raw.Exit(data=done)
+
+
 def once(x):
     return raw.Exit(data=raw.Enter(data=x, frame_name="once") * raw.Enter(data=-x, frame_name="once"))
 
@@ -128,6 +137,7 @@ def loops(draw):
         yield old("branch_in_test", branch_in_test, i32(n), x)
         yield old("by_hand", by_hand, f32(n * 10), f32(0.5))
         yield old("counted", counted, i32(n))
+    yield old("first_trip", first_trip, False, x)
     yield old("once", once, x)
     yield old("gradient", gradient, i32(3), x)
     yield refused(old("failing", lambda x: tf.map_fn(lambda i: tf.gather(x, i), x), i32([0, 5])))

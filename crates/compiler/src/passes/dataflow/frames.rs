@@ -3,7 +3,7 @@
 use cranelift_entity::{PrimaryMap, SecondaryMap, entity_impl};
 use hashbrown::HashMap;
 use ir::tf_executor::{ENTER, EXIT, FETCH, MERGE, SINK, SOURCE};
-use ir::{Attribute, Block, MAX_NESTING, Module, Op};
+use ir::{Attribute, Block, MAX_NESTING, Module, Op, OpData};
 use tensor::{Result, bail, ensure};
 
 use crate::order::post_order;
@@ -28,6 +28,7 @@ pub struct FrameData {
     depth: usize,
     /// A frame without a `NextIteration` runs once, so its nodes are steps of the frame around it.
     repeats: bool,
+    pub tells_first_trip: bool,
     pub enters: Vec<Op>,
     pub exits: Vec<Op>,
     pub steps: Vec<Step>,
@@ -50,8 +51,8 @@ impl Frames {
         }
         let mut members = SecondaryMap::<Frame, Vec<Step>>::new();
         for node in nodes().filter(|&node| module[node].name != FETCH) {
-            this.check_first_values(module, node).map_err(|error| error.at(&module[node].location))?;
             let ((frame, inner), begins_loop) = (this.sides(node), this.enters_loop(module, node));
+            this.frames[frame].tells_first_trip |= this.takes_first_value(module, node);
             let mut around = std::iter::successors(Some(frame), |&frame| this.frames[frame].parent);
             let steps = &mut members[around.find(|&frame| this.frames[frame].repeats).unwrap_or(ROOT)];
             steps.push(Step::Node(node));
@@ -145,22 +146,11 @@ impl Frames {
         Ok(())
     }
 
-    /// What enters a loop without being constant exists on the first trip alone.
-    fn check_first_values(&self, module: &Module, node: Op) -> Result<()> {
+    /// Whether the node takes what exists on a loop's first trip alone, other than to carry it.
+    fn takes_first_value(&self, module: &Module, node: Op) -> bool {
         let producers = self.producers(module, node);
-        let is_first = |&op: &Op| {
-            self.enters_loop(module, op)
-                && module[op].attributes.get("is_constant") != Some(&Attribute::Bool(true))
-        };
         let is_carried = module[node].name == MERGE && producers.iter().any(|&op| module[op].name == SOURCE);
-        match producers.iter().find(|op| is_first(op)) {
-            Some(&enter) if !is_carried => bail!(
-                Unimplemented,
-                "{} is not constant, so only a Merge with a NextIteration can take its value",
-                module[enter].location
-            ),
-            _ => Ok(()),
-        }
+        !is_carried && producers.iter().any(|&op| self.enters_loop(module, op) && !is_constant(&module[op]))
     }
 
     fn needs(&self, module: &Module, step: Step) -> Vec<Step> {
@@ -176,4 +166,9 @@ impl Frames {
             Step::Loop(frame) => self.frames[frame].enters.iter().copied().map(Step::Node).collect(),
         }
     }
+}
+
+/// Whether an `Enter` gives its value to every trip, and not just to the first.
+pub fn is_constant(enter: &OpData) -> bool {
+    enter.attributes.get("is_constant") == Some(&Attribute::Bool(true))
 }

@@ -10,7 +10,7 @@ use ops::Declaration;
 use ops::families::control::{WhileRegion, yielded};
 use tensor::{Result, bail, ensure};
 
-use super::frames::Frame;
+use super::frames::{Frame, is_constant};
 use super::guards::{Choice, Guard};
 use super::places::{Place, region_attributes};
 use super::{Converter, Signal};
@@ -28,8 +28,9 @@ pub(super) struct Trip {
 
 struct Carried {
     first: Value,
-    token: Value,
-    /// For a `value_index`, which is the same on all later trips.
+    /// That of its `NextIteration`, if it has one.
+    token: Option<Value>,
+    /// Its value on all later trips, where that is a constant.
     later: Option<Value>,
 }
 
@@ -72,7 +73,8 @@ impl Converter<'_> {
             Unimplemented,
             "a Merge that takes a NextIteration must take one Enter and nothing else"
         );
-        let (first, token) = (self.resolved(inputs[1 - position]), module[producers[position]].results[1]);
+        let (first, token) =
+            (self.resolved(inputs[1 - position]), Some(module[producers[position]].results[1]));
         let index = self.value_index(merge, 1 - position).zip(self.value_index(merge, position));
         let index = index.map(|(first, later)| Carried { first, token, later: Some(later) });
         let mut arguments = Vec::new();
@@ -99,9 +101,17 @@ impl Converter<'_> {
         };
         let inside = self.nest.guards.nest(guard, None).map_err(|error| error.at(&location))?;
         let mut trip = Trip::new(inside, self.nest.begin(inside, None));
+        let mut at_first = Some(inside);
+        if data.tells_first_trip {
+            let (first, later) = (self.nest.boolean(true), self.nest.boolean(false));
+            let is_first = Choice::of_predicate(self.add_argument(&trip, first), true);
+            trip.carried.push(Carried { first, token: None, later: Some(later) });
+            at_first = self.nest.guards.with(inside, is_first)?;
+        }
         for (&enter, value) in data.enters.iter().zip(entering) {
             let value = self.nest.import(self.resolved(value), guard);
-            self.define(enter, &[value], Some(inside), trip.place);
+            let alive = if is_constant(&self.nest.module[enter]) { Some(inside) } else { at_first };
+            self.define(enter, &[value], alive, trip.place);
         }
         self.frame(frame, &mut trip)?;
 
@@ -134,7 +144,9 @@ impl Converter<'_> {
     fn regions(&mut self, trip: &Trip, leaving: &[Signal]) -> Result<Regions> {
         let (mut next, mut again) = (Vec::new(), Some(trip.guard));
         for carried in &trip.carried {
-            let Some(&signal) = trip.next.get(&carried.token) else { bail!("a NextIteration has no input") };
+            let always = Signal { value: carried.first, guard: Some(trip.guard), after: trip.place };
+            let signal = carried.token.map_or(Some(&always), |token| trip.next.get(&token));
+            let Some(&signal) = signal else { bail!("a NextIteration has no input") };
             again = self.nest.guards.both(again, signal.guard)?;
             next.push(Signal { value: carried.later.unwrap_or(signal.value), ..signal });
         }
