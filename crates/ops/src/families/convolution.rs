@@ -216,7 +216,8 @@ macro_rules! convolutions {
             }
             hints { use_cudnn_on_gpu } = |op, b| {
             let $name { strides, padding, explicit_paddings, data_format, dilations } = op;
-            let spelled = Spelled { data_format, strides, dilations: Some(dilations), padding, explicit_paddings };
+            let dilations = Some(&dilations[..]);
+            let spelled = Spelled { data_format, strides, dilations, padding, explicit_paddings };
             convolve(b, &spelled, [input, filter], $depthwise)
         };
     )*}};

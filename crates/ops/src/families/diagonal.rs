@@ -73,12 +73,12 @@ impl Band {
                 let least = self.inset().map(|inset| inset + longest);
                 let sizes = match requested {
                     [-1, -1] => [least[0].max(least[1]); 2],
-                    _ => [0, 1].map(|at| if requested[at] == -1 { least[at] } else { requested[at] as usize }),
+                    _ => [0, 1].map(|at| usize::try_from(requested[at]).unwrap_or(least[at])),
                 };
                 let fits = (0..2).all(|at| requested[at] >= -1 && sizes[at] >= least[at]);
                 ensure!(
                     fits && (sizes[0] == least[0] || sizes[1] == least[1]),
-                    "the diagonals need matrices of at least {least:?}, and exactly so on one side, got {requested:?}"
+                    "the matrices must be at least {least:?}, and exactly so on one side, got {requested:?}"
                 );
                 Ok(sizes[axis])
             })
@@ -86,7 +86,7 @@ impl Band {
         Ok(batch.iter().copied().chain([size(0)?, size(1)?]).collect())
     }
 
-    /// Calls `copy` with the shape of each diagonal over the batch, and its views in the matrices and the band.
+    /// Calls `copy` with each diagonal's shape over the batch, and its views in the matrices and the band.
     fn for_each(
         self,
         align: &str,
@@ -138,7 +138,8 @@ fn filled(frame: &Frame, isa: Isa, shape: &[usize], filler: &Tensor) -> Result<T
 }
 
 op! {
-    primitive tf.MatrixDiagV3(diagonal: T, k: int32, num_rows: int32, num_cols: int32, padding_value: T) -> (output: T);
+    primitive tf.MatrixDiagV3(diagonal: T, k: int32, num_rows: int32, num_cols: int32, padding_value: T)
+        -> (output: T);
     attrs { align: String = "RIGHT_LEFT".into() }
 }
 

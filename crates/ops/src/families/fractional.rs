@@ -33,7 +33,7 @@ impl DrawEdges {
         let mut tensor = Tensor::zeros(DType::I64, &[count + 1])?;
         let (edges, narrow) = (&mut tensor.values_mut::<i64>()?[1..], size / count);
         if self.pseudo_random {
-            // Graham (2014): a line of this slope, rounded up, with an offset that keeps the end windows in size.
+            // A line of this slope, rounded up, with an offset that keeps the outer windows in size.
             let slope = size as f64 / count as f64;
             let limit = ((narrow + 2) as f64 / slope - 1.0)
                 .min((size + 1 - narrow) as f64 / slope - (count - 1) as f64);
@@ -141,7 +141,8 @@ impl Primitive for PoolCells {
 macro_rules! fractional_poolings {
     ($($name:ident: average = $average:literal;)*) => {$(
         op! {
-            composite tf.$name(value: T) -> (output: T, row_pooling_sequence: int64, col_pooling_sequence: int64);
+            composite tf.$name(value: T)
+                -> (output: T, row_pooling_sequence: int64, col_pooling_sequence: int64);
             attrs {
                 pooling_ratio: Vec<f32>,
                 pseudo_random: bool = false,
@@ -155,9 +156,11 @@ macro_rules! fractional_poolings {
 
         impl Composite for $name {
             fn expand(&self, b: &mut Builder, operands: &[Value]) -> Result<Values> {
-                let Self { pooling_ratio, pseudo_random, overlapping, deterministic, seed, seed2 } = self.clone();
-                let draw = DrawEdges { ratios: pooling_ratio, pseudo_random, deterministic, seed, seed2 };
-                let (edges, op) = (b.op_results(draw, operands)?, PoolCells { average: $average, overlapping });
+                let Self { pseudo_random, overlapping, deterministic, seed, seed2, .. } = *self;
+                let ratios = self.pooling_ratio.clone();
+                let draw = DrawEdges { ratios, pseudo_random, deterministic, seed, seed2 };
+                let edges = b.op_results(draw, operands)?;
+                let op = PoolCells { average: $average, overlapping };
                 let pooled = in_wide_type(b, [operands[0]], |b, [x]| b.op(op, &[x, edges[0], edges[1]]))?;
                 Ok(smallvec![pooled, edges[0], edges[1]])
             }

@@ -1,4 +1,4 @@
-//! The ops that TensorFlow's optimizers leave in frozen graphs. They are taken apart, and fused again our way.
+//! The ops that TensorFlow's optimizers leave in frozen graphs. They expand, and fuse again later.
 
 use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI};
 
@@ -95,12 +95,13 @@ macro_rules! fused_convolutions {
 
         impl Composite for $name {
             fn expand(&self, b: &mut Builder, operands: &[Value]) -> Result<Values> {
-                let Self { strides, padding, explicit_paddings, data_format, filter_format, dilations, .. } = self;
-                ensure!(filter_format == "HWIO", Unimplemented, "filter_format {filter_format} is not supported");
-                let spelled = Spelled { data_format, strides, dilations: Some(dilations), padding, explicit_paddings };
+                let Self { strides, padding, explicit_paddings, data_format, filter_format, .. } = self;
+                ensure!(filter_format == "HWIO", Unimplemented, "filter_format must be HWIO");
+                let dilations = Some(&self.dilations[..]);
+                let spelled = Spelled { data_format, strides, dilations, padding, explicit_paddings };
                 let product = convolve(b, &spelled, [operands[0], operands[1]], $depthwise)?;
-                let tail = Tail { steps: &self.fused_ops, data_format, epsilon: self.epsilon, alpha: self.leakyrelu_alpha };
-                tail.build(b, product, &operands[2..])
+                let Self { epsilon, leakyrelu_alpha: alpha, .. } = *self;
+                Tail { steps: &self.fused_ops, data_format, epsilon, alpha }.build(b, product, &operands[2..])
             }
         }
     )*};
@@ -131,8 +132,9 @@ impl Composite for _FusedMatMul {
 }
 
 op! {
-    composite tf._FusedBatchNormEx(x: T, scale: U, offset: U, mean: U, variance: U, side_input: [T; num_side_inputs])
-        -> (y: T, batch_mean: U, batch_variance: U, reserve_space_1: U, reserve_space_2: U, reserve_space_3: U);
+    composite tf._FusedBatchNormEx(
+        x: T, scale: U, offset: U, mean: U, variance: U, side_input: [T; num_side_inputs]
+    ) -> (y: T, batch_mean: U, batch_variance: U, reserve_space_1: U, reserve_space_2: U, reserve_space_3: U);
     attrs {
         epsilon: f32 = 1e-4,
         exponential_avg_factor: f32 = 1.0,

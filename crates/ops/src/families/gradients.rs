@@ -96,7 +96,8 @@ formulas! {
         let factors = [b.apply_scalar(To::Mul, y, -0.5)?, b.apply(To::Square, &[y])?];
         b.apply(To::Mul, &factors)
     });
-    ReciprocalGrad(y: T, dy: T) -> (z: T) = |_, b| chain(b, dy, y, |b, y| in_turn(b, y, &[To::Square, To::Neg]));
+    ReciprocalGrad(y: T, dy: T) -> (z: T)
+        = |_, b| chain(b, dy, y, |b, y| in_turn(b, y, &[To::Square, To::Neg]));
     InvGrad(y: T, dy: T) -> (z: T) = |_, b| b.op(ReciprocalGrad {}, &[y, dy]);
 
     BiasAddGrad(out_backprop: T) -> (output: T) attrs { data_format: String = "NHWC".into() } = |op, b| {
@@ -126,9 +127,7 @@ impl FoldMargins {
             let (mut shape, padded) = (Shape::from_slice(x.shape()), x.shape()[axis]);
             let size = padded.checked_sub(before + after).filter(|&size| before.max(after) + skip <= size);
             let Some(size) = size else {
-                bail!(
-                    "axis {axis}, of size {padded}, is too short to hold mirrors of {before} and {after} elements"
-                )
+                bail!("axis {axis}, of size {padded}, cannot hold mirrors of {before} and {after}")
             };
             if size == padded {
                 continue;
@@ -161,7 +160,8 @@ impl Primitive for FoldMargins {
 }
 
 op! {
-    primitive tf.StridedSliceGrad(shape: Index, begin: Index, end: Index, strides: Index, dy: T) -> (output: T);
+    primitive tf.StridedSliceGrad(shape: Index, begin: Index, end: Index, strides: Index, dy: T)
+        -> (output: T);
     attrs {
         begin_mask: i64 = 0,
         end_mask: i64 = 0,

@@ -11,6 +11,7 @@ use super::normalization::with_rank;
 use super::number::Real;
 use super::reduction::Sum;
 use super::repeat::BroadcastTo;
+use super::scalar::squared_magnitude;
 use super::shape::{BroadcastArgs, Reshape, Shape};
 use super::wide::widen;
 use crate::framework::operand::{integers, require_rank};
@@ -103,23 +104,11 @@ formulas! {
         let halves = b.apply_scalar(To::Mul, squares, 0.5)?;
         b.op(Sum { keep_dims: false }, &[halves, first])
     });
-    EuclideanNorm(input: T, reduction_indices: Tidx) -> (output: T) attrs { keep_dims: bool = false } = |op, b| {
+    EuclideanNorm(input: T, reduction_indices: Tidx) -> (output: T) attrs { keep_dims: bool = false }
+        = |op, b| {
         let dtype = b.dtype(input);
-        let parts: Values = match dtype {
-            DType::F16 | DType::BF16 => smallvec![b.cast(input, DType::F32)?],
-            DType::C64 | DType::C128 => {
-                // A cast keeps the real part, and a quarter turn makes the imaginary part real.
-                let turn = b.constant(Tensor::scalar(tensor::C128::i()));
-                let operands = [b.cast(input, DType::C128)?, turn];
-                let turned = b.apply(To::Mul, &operands)?;
-                smallvec![b.cast(input, DType::F64)?, b.cast(turned, DType::F64)?]
-            }
-            _ => smallvec![input],
-        };
-        let squares = parts[1..].iter().try_fold(b.apply(To::Square, &parts[..1])?, |sum, &part| {
-            let square = b.apply(To::Square, &[part])?;
-            b.apply(To::Add, &[sum, square])
-        })?;
+        let x = if dtype.is_float() { widen(b, input)? } else { input };
+        let squares = squared_magnitude(b, x)?;
         let sum = b.op(Sum { keep_dims: op.keep_dims }, &[squares, reduction_indices])?;
         let sum = if dtype.is_integer() { b.cast(sum, DType::F64)? } else { sum };
         let norm = b.apply(To::Sqrt, &[sum])?;

@@ -7,6 +7,7 @@ use smallvec::smallvec;
 use tensor::{DType, Result, Tensor, ensure, resolve_axis};
 
 use super::reduction::{Mean, Sum};
+use super::repeat::OnesLike;
 use super::shape::{Conform, EnsureShape, Size};
 use super::sliding::{channel_axis, channels_of};
 use super::wide::accumulate;
@@ -122,7 +123,9 @@ fn moving_average(b: &mut Builder, old: Value, new: Value, factor: f32) -> Resul
 macro_rules! batch_norms {
     ($($name:ident: $statistic:ident $(, $extra:ident)?;)*) => {$(
         op! {
-            composite tf.$name(x: T, scale: $statistic, offset: $statistic, mean: $statistic, variance: $statistic) -> (
+            composite tf.$name(
+                x: T, scale: $statistic, offset: $statistic, mean: $statistic, variance: $statistic
+            ) -> (
                 y: T, batch_mean: $statistic, batch_variance: $statistic,
                 reserve_space_1: $statistic, reserve_space_2: $statistic, $($extra: $statistic)?
             );
@@ -137,7 +140,8 @@ macro_rules! batch_norms {
         impl Composite for $name {
             fn expand(&self, b: &mut Builder, operands: &[Value]) -> Result<Values> {
                 let training = self.is_training.then_some(self.exponential_avg_factor);
-                let mut results = batch_norm(b, operands, self.epsilon, channel_axis(&self.data_format)?, training)?;
+                let axis = channel_axis(&self.data_format)?;
+                let mut results = batch_norm(b, operands, self.epsilon, axis, training)?;
                 // What a sixth result holds is left open on a CPU.
                 results.resize(Self::DEF.outputs.len(), b.scalar_like(operands[3], 0.0)?);
                 Ok(results)
@@ -173,7 +177,9 @@ fn batch_norm(
 }
 
 macro_rules! batch_norm_gradients {
-    ($($name:ident: $scale:ident, $statistic:ident, ($($extra:ident)?) -> ($fourth:ident, $fifth:ident);)*) => {$(
+    ($(
+        $name:ident: $scale:ident, $statistic:ident, ($($extra:ident)?) -> ($fourth:ident, $fifth:ident);
+    )*) => {$(
         op! {
             composite tf.$name(
                 y_backprop: T, x: T, scale: $scale, reserve_space_1: $statistic, reserve_space_2: $statistic,
@@ -187,7 +193,8 @@ macro_rules! batch_norm_gradients {
 
         impl Composite for $name {
             fn expand(&self, b: &mut Builder, operands: &[Value]) -> Result<Values> {
-                batch_norm_gradient(b, operands, self.epsilon, channel_axis(&self.data_format)?, self.is_training)
+                let axis = channel_axis(&self.data_format)?;
+                batch_norm_gradient(b, operands, self.epsilon, axis, self.is_training)
             }
         }
     )*};
@@ -295,7 +302,8 @@ formulas! {
     LRNGrad(input_grads: T, input_image: T, output_image: T) -> (output: T)
         attrs { depth_radius: usize = 5, bias: f32 = 1.0, alpha: f32 = 1.0, beta: f32 = 0.5 } = |op, b| {
         let x = with_rank(b, input_image, 4)?;
-        let operands = [b.op(Conform::same(), &[input_grads, x])?, x, b.op(Conform::same(), &[output_image, x])?];
+        let mut like_x = |other| b.op(Conform::same(), &[other, x]);
+        let operands = [like_x(input_grads)?, x, like_x(output_image)?];
         b.widened(&operands, |b, wide| {
             let (dy, x, y) = (wide[0], wide[1], wide[2]);
             let response = response(b, x, op.depth_radius, op.bias, op.alpha)?;
@@ -311,7 +319,7 @@ formulas! {
     BatchNormWithGlobalNormalization(t: T, m: T, v: T, beta: T, gamma: T) -> (result: T)
         attrs { variance_epsilon: f32, scale_after_normalization: bool } = |op, b| {
         let x = with_rank(b, t, 4)?;
-        let scale = if op.scale_after_normalization { gamma } else { b.op(super::repeat::OnesLike {}, &[v])? };
+        let scale = if op.scale_after_normalization { gamma } else { b.op(OnesLike {}, &[v])? };
         Channels { x, axis: -1 }.normalize(b, [scale, beta, m, v], op.variance_epsilon)
     };
 }

@@ -128,8 +128,8 @@ impl Primitive for Dilate {
 formulas! {
     ExtractImagePatches(images: T) -> (patches: T)
         attrs { ksizes: Vec<usize>, strides: Vec<usize>, rates: Vec<usize>, padding: String } = |op, b| {
-        let spelled = Spelled { dilations: Some(&op.rates), ..Spelled::plain("NHWC", &op.strides, &op.padding) };
-        b.op(Patches::new(&spelled, &op.ksizes)?, &[images])
+        let plain = Spelled::plain("NHWC", &op.strides, &op.padding);
+        b.op(Patches::new(&Spelled { dilations: Some(&op.rates), ..plain }, &op.ksizes)?, &[images])
     };
     ExtractVolumePatches(input: T) -> (patches: T)
         attrs { ksizes: Vec<usize>, strides: Vec<usize>, padding: String } = |op, b| {
@@ -137,8 +137,9 @@ formulas! {
     };
     Dilation2D(input: T, filter: T) -> (output: T)
         attrs { strides: Vec<usize>, rates: Vec<usize>, padding: String } = |op, b| {
-        let spelled = Spelled { dilations: Some(&op.rates), ..Spelled::plain("NHWC", &op.strides, &op.padding) };
-        in_wide_type(b, [input, filter], |b, operands| b.op(Dilate { sliding: spelled.sliding()? }, &operands))
+        let plain = Spelled::plain("NHWC", &op.strides, &op.padding);
+        let sliding = Spelled { dilations: Some(&op.rates), ..plain }.sliding()?;
+        in_wide_type(b, [input, filter], |b, operands| b.op(Dilate { sliding }, &operands))
     };
 }
 

@@ -89,7 +89,8 @@ impl Pool {
             let kind = if self.average { Pooling::Average } else { Pooling::Max };
             pooling::pool(isa, frame.threads, kind, &window, channels, x.values()?, out.values_mut()?);
         } else {
-            dispatch_wide!(x.dtype(), T => self.plain::<T>(frame, &window, channels, x.values()?, out.values_mut()?));
+            dispatch_wide!(x.dtype(),
+                T => self.plain::<T>(frame, &window, channels, x.values()?, out.values_mut()?));
         }
         Ok(out)
     }

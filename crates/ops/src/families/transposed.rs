@@ -258,7 +258,8 @@ impl Packable for ConvolveBack {
 
 op! {
     /// A [`ConvolveBack`] with a packed filter for each phase, and a bias.
-    primitive ff.PackedConvolveBack(x: float32, weights: float32, bias: float32, sizes: Index) -> (result: float32);
+    primitive ff.PackedConvolveBack(x: float32, weights: float32, bias: float32, sizes: Index)
+        -> (result: float32);
     attrs { sliding: Sliding, depthwise: bool, channels_first: bool, filter: Vec<usize> }
 }
 
@@ -327,7 +328,7 @@ impl Primitive for FilterGradient {
             if forward.depthwise {
                 let mut out = Tensor::zeros(x.dtype(), &shape)?;
                 dispatch!(x.dtype(), [f32, f64],
-                    T => correlate_channels::<T>(&window, [inputs, outputs], x.values()?, gradient.values()?, out.values_mut()?),
+                    T => correlate_channels::<T>(&window, x, gradient, out.values_mut()?)?,
                     _ => bail!(Unimplemented, "{} is not supported", x.dtype()));
                 return frame.finish(out);
             }
@@ -343,12 +344,12 @@ impl Primitive for FilterGradient {
 /// Adds up a depthwise filter's gradient, which as a matrix product would have one column per channel.
 fn correlate_channels<T: Element + Float>(
     window: &Window,
-    [inputs, outputs]: [usize; 2],
-    x: &[T],
-    gradient: &[T],
+    x: &Tensor,
+    gradient: &Tensor,
     sums: &mut [T],
-) {
-    let multiplier = outputs / inputs;
+) -> Result<()> {
+    let (inputs, outputs) = (channels_of(x.shape())?, channels_of(gradient.shape())?);
+    let (multiplier, x, gradient) = (outputs / inputs, x.values::<T>()?, gradient.values::<T>()?);
     for (pixel, gradient) in gradient.chunks_exact(outputs).enumerate() {
         for_each_tap(window, pixel, |tap, source| {
             let (terms, x) = (sums[tap * outputs..].iter_mut().zip(gradient), &x[source * inputs..]);
@@ -359,6 +360,7 @@ fn correlate_channels<T: Element + Float>(
             }
         });
     }
+    Ok(())
 }
 
 /// The operands are the input's sizes, the filter and the result's gradient.
@@ -397,7 +399,8 @@ macro_rules! gradients {
             }
             hints { use_cudnn_on_gpu } = |op, b| {
             let $name { strides, padding, explicit_paddings, data_format, dilations } = op;
-            let spelled = Spelled { data_format, strides, dilations: Some(dilations), padding, explicit_paddings };
+            let dilations = Some(&dilations[..]);
+            let spelled = Spelled { data_format, strides, dilations, padding, explicit_paddings };
             $build(b, &spelled, [$first, $second, out_backprop], $depthwise)
         };
     )*}};

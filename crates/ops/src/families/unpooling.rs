@@ -16,7 +16,7 @@ use super::wide::{accumulate, dispatch_wide, in_wide_type};
 use crate::framework::operand::{self, require_rank, sizes};
 use crate::{Bind, Builder, Extent, Fact, Primitive};
 
-/// Gives each thread whole images of zeros to add to, with their output pixels and their first element's index.
+/// Gives each thread whole images of zeros to add to, with their output pixels and their offset.
 fn for_each_image<T: Real>(
     frame: &Frame,
     window: &Window,
@@ -227,14 +227,16 @@ formulas! {
         max_gradient(b, &spelled, ksize, [orig_input, orig_output, grad])
     };
     MaxPool3DGrad(orig_input: TInput, orig_output: TInput, grad: T) -> (output: T)
-        attrs { ksize: Vec<usize>, strides: Vec<usize>, padding: String, data_format: String = "NDHWC".into() }
-        = |op, b| {
+        attrs {
+            ksize: Vec<usize>, strides: Vec<usize>, padding: String, data_format: String = "NDHWC".into(),
+        } = |op, b| {
         let operands = [b.cast(orig_input, b.dtype(grad))?, b.cast(orig_output, b.dtype(grad))?, grad];
         max_gradient(b, &Spelled::plain(&op.data_format, &op.strides, &op.padding), &op.ksize, operands)
     };
     MaxPoolGradWithArgmax(input: T, grad: T, argmax: Targmax) -> (output: T)
-        attrs { ksize: Vec<usize>, strides: Vec<usize>, padding: String, include_batch_in_index: bool = false }
-        = |op, b| {
+        attrs {
+            ksize: Vec<usize>, strides: Vec<usize>, padding: String, include_batch_in_index: bool = false,
+        } = |op, b| {
         let (sliding, kernel) = geometry(&Spelled::plain("NHWC", &op.strides, &op.padding), &op.ksize)?;
         let op = ArgPoolBack { sliding, kernel, include_batch: op.include_batch_in_index };
         in_wide_type(b, [input, grad], |b, [x, gradient]| b.op(op, &[x, gradient, argmax]))
@@ -246,8 +248,9 @@ formulas! {
         average_gradient(b, &spelled, &op.ksize, orig_input_shape, grad)
     };
     AvgPool3DGrad(orig_input_shape: int32, grad: T) -> (output: T)
-        attrs { ksize: Vec<usize>, strides: Vec<usize>, padding: String, data_format: String = "NDHWC".into() }
-        = |op, b| {
+        attrs {
+            ksize: Vec<usize>, strides: Vec<usize>, padding: String, data_format: String = "NDHWC".into(),
+        } = |op, b| {
         let spelled = Spelled::plain(&op.data_format, &op.strides, &op.padding);
         average_gradient(b, &spelled, &op.ksize, orig_input_shape, grad)
     };
