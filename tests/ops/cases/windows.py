@@ -27,6 +27,8 @@ def convolutions(draw):
         margins = i32([[0, 0], [1, 2], [2, 0], [0, 0]])
         x, kernel = draw(1, 4, 5, 2), draw(3, 3, 2, 2)
         yield op("FusedPadConv2D", input=x, paddings=margins, filter=kernel, mode=mode, **SAME)
+        resize = {"size": i32([6, 3]), "resize_align_corners": mode == "REFLECT", "mode": mode}
+        yield op("FusedResizeAndPadConv2D", input=x, paddings=margins, filter=kernel, **resize, **SAME)
 
 
 def both_gradients(draw, name, shape, kernel_shape, dtype=np.float32, suffix="", **attrs):
@@ -121,6 +123,7 @@ def poolings(draw):
     across = {"ksize": [1, 1, 1, 3], "strides": [1, 1, 1, 3], "padding": "SAME"}
     for dtype in (np.float32, np.float64):
         yield op("MaxPool", input=draw(2, 2, 3, 6, dtype=dtype), **across)
+    yield op("MaxPoolWithArgmax", input=draw(1, 2, 2, 6), **across)
     yield refused(op("MaxPool", input=draw(2, 2, 3, 4, dtype=np.float64), **across))
 
     x, dy = draw(2, 5, 4, 3), draw(2, 3, 2, 3)

@@ -10,6 +10,7 @@ use tensor::{Result, bail, ensure};
 use super::activation::{BiasAdd, Elu, LeakyRelu, Relu, Relu6};
 use super::contraction::MatMul;
 use super::convolution::convolve;
+use super::image::ResizeBilinear;
 use super::join::MirrorPad;
 use super::normalization::{Channels, FusedBatchNormV3};
 use super::shape::Conform;
@@ -165,6 +166,18 @@ formulas! {
         let padded = b.op(MirrorPad { mode: op.mode.clone() }, &[input, paddings])?;
         convolve(b, &Spelled::plain("NHWC", &op.strides, &op.padding), [padded, filter], false)
     };
+    FusedResizeAndPadConv2D(input: T, size: int32, paddings: int32, filter: T) -> (output: T)
+        attrs { resize_align_corners: bool = false, mode: String, strides: Vec<usize>, padding: String }
+        = |op, b| {
+        let FusedResizeAndPadConv2D { mode, strides, padding, .. } = op.clone();
+        let align_corners = op.resize_align_corners;
+        let resized = b.op(ResizeBilinear { align_corners, half_pixel_centers: false }, &[input, size])?;
+        let resized = b.cast(resized, b.dtype(input))?;
+        b.op(FusedPadConv2D { mode, strides, padding }, &[resized, paddings, filter])
+    };
 }
 
-family!(_FusedConv2D, _FusedDepthwiseConv2dNative, _FusedMatMul, _FusedBatchNormEx, FusedPadConv2D);
+family! {
+    _FusedConv2D, _FusedDepthwiseConv2dNative, _FusedMatMul, _FusedBatchNormEx, FusedPadConv2D,
+    FusedResizeAndPadConv2D,
+}

@@ -302,7 +302,9 @@ op! {
 
 impl Composite for MaxPoolWithArgmax {
     fn expand(&self, b: &mut Builder, operands: &[Value]) -> Result<Values> {
-        let (sliding, kernel) = geometry(&Spelled::plain("NHWC", &self.strides, &self.padding), &self.ksize)?;
+        // TensorFlow checks a window over channels as `MaxPool` does, and then pools nothing.
+        let Pool { sliding, kernel, .. } =
+            Pool::new(&Spelled::plain("NHWC", &self.strides, &self.padding), &self.ksize, false)?;
         let x = widen(b, operands[0])?;
         let found =
             b.op_results(ArgPool { sliding, kernel, include_batch: self.include_batch_in_index }, &[x])?;

@@ -15,8 +15,8 @@ use decode::{
 use draw::{DrawBoundingBoxes, DrawBoundingBoxesV2, Outline};
 use encode::{EncodeJpeg, EncodeJpegVariableQuality, EncodePng};
 use filter::{FilterResize, ResizeArea, ResizeBicubic, ScaleAndTranslate};
-use resize::{Bilinear, CropAndResize, Crops, ResizeBilinear, ResizeNearestNeighbor};
-pub(super) use resize::{Grid, Tap};
+use resize::{Bilinear, CropAndResize, Crops, ResizeNearestNeighbor};
+pub(super) use resize::{Grid, ResizeBilinear, Tap};
 use runtime::Frame;
 use tensor::{DType, Result, Tensor, bail, ensure, error};
 use warp::{
