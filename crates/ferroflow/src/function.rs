@@ -139,13 +139,8 @@ impl Function {
         let specs = self.inputs();
         ensure!(inputs.len() == specs.len(), "expected {} inputs, got {}", specs.len(), inputs.len());
         if specs.iter().zip(inputs).any(|(spec, input)| spec.dtype != Some(input.dtype())) {
-            return self.call(
-                &specs
-                    .iter()
-                    .zip(inputs)
-                    .map(|(spec, input)| spec.admit(input))
-                    .collect::<Result<Vec<_>>>()?,
-            );
+            let admitted = specs.iter().zip(inputs).map(|(spec, input)| spec.admit(input));
+            return self.call(&admitted.collect::<Result<Vec<_>>>()?);
         }
         let Inner { source, plans, .. } = &*self.0;
         loop {

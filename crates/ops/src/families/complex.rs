@@ -79,7 +79,7 @@ fn magnitudes(values: &[C64], out: &mut [f32]) {
         let mut in_range = true;
         for (out, z) in out.iter_mut().zip(values) {
             let square = z.norm_sqr();
-            in_range &= (square >= f32::MIN_POSITIVE) & (square <= f32::MAX) | (z.re == 0.0) & (z.im == 0.0);
+            in_range &= (f32::MIN_POSITIVE..=f32::MAX).contains(&square) | (z.re == 0.0) & (z.im == 0.0);
             *out = square.sqrt();
         }
         if !in_range {
