@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use tensor::{DType, Result, Shape, Tensor, bail, element_count, ensure, error};
 
-use super::wire::{self, Field};
+use super::wire::{self, FIRST};
 use crate::families::strings::column::{longest_row, offsets_tensor, sparse_matrix};
 
 /// Reused from feature to feature. Only the list of the feature's type has values.
@@ -37,7 +37,7 @@ impl<'a> Column<'a> {
     }
 
     /// Adds a row with the values of a `Feature` message, and gives their number.
-    #[inline]
+    #[inline(always)]
     pub fn add(&mut self, dtype: DType, mut feature: &'a [u8]) -> Result<usize> {
         let before = self.len();
         if let Some(tag) = feature.split_off_first() {
@@ -48,33 +48,41 @@ impl<'a> Column<'a> {
                 _ => bail!("its values are of no known type"),
             };
             ensure!(found == dtype, "it has {found} values, but {dtype} ones are expected");
-            let list = wire::varint(&mut feature).and_then(|length| feature.get(..length.try_into().ok()?));
-            list.and_then(|list| self.add_list(dtype, list))
-                .ok_or_else(|| error!(InvalidArgument, "its values are malformed"))?;
+            let added = wire::delimited(&mut feature).and_then(|list| self.add_list(dtype, list));
+            added.ok_or_else(|| error!(InvalidArgument, "its values are malformed"))?;
         }
         self.splits.push(self.len());
         Ok(self.len() - before)
     }
 
-    #[inline]
-    fn add_list(&mut self, dtype: DType, list: &'a [u8]) -> Option<()> {
-        wire::fields(list, |number, field| {
-            match (number, dtype, field) {
-                (1, DType::String, Field::Bytes(string)) => self.strings.push(string),
-                (1, DType::F32, Field::Bytes(packed)) => {
-                    self.floats.extend(packed.as_chunks().0.iter().copied().map(f32::from_le_bytes));
+    #[inline(always)]
+    fn add_list(&mut self, dtype: DType, mut list: &'a [u8]) -> Option<()> {
+        const LONE_FLOAT: u8 = 0x0D;
+        const LONE_INTEGER: u8 = 0x08;
+        while let Some(&tag) = list.split_off_first() {
+            match (tag, dtype) {
+                (FIRST, DType::String) => self.strings.push(wire::delimited(&mut list)?),
+                (FIRST, DType::F32) => {
+                    let packed = wire::delimited(&mut list)?.as_chunks().0;
+                    match *packed {
+                        [only] => self.floats.push(f32::from_le_bytes(only)),
+                        _ => self.floats.extend(packed.iter().copied().map(f32::from_le_bytes)),
+                    }
                 }
-                (1, DType::F32, Field::Fixed32(bytes)) => self.floats.push(f32::from_le_bytes(bytes)),
-                (1, DType::I64, Field::Bytes(mut packed)) => {
+                (FIRST, _) => {
+                    let mut packed = wire::delimited(&mut list)?;
                     while !packed.is_empty() {
                         self.integers.push(wire::varint(&mut packed)? as i64);
                     }
                 }
-                (1, DType::I64, Field::Varint(value)) => self.integers.push(value as i64),
+                (LONE_FLOAT, DType::F32) => {
+                    self.floats.push(f32::from_le_bytes(*list.split_off(..4)?.first_chunk()?))
+                }
+                (LONE_INTEGER, DType::I64) => self.integers.push(wire::varint(&mut list)? as i64),
                 _ => return None,
             }
-            Some(())
-        })
+        }
+        Some(())
     }
 
     /// All values. Strings share the text of `serialized`.

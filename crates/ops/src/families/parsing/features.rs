@@ -10,7 +10,7 @@ use hashbrown::HashMap;
 use ir::Attributes;
 use runtime::{Frame, Kernel};
 use smallvec::SmallVec;
-use tensor::{Bool, DType, Error, PartialShape, Result, Shape, Tensor, bail, element_count, ensure, error};
+use tensor::{Bool, DType, Error, PartialShape, Result, Shape, Tensor, bail, element_count, ensure};
 
 use super::columns::{Column, pad};
 use super::wire;
@@ -316,8 +316,7 @@ impl<'a> Batch<'a> {
             _ => (true, None, false),
         };
         let size = block.map(|block| usize::product(block));
-        let add = |column: &mut Column<'a>, feature| {
-            let count = column.add(*dtype, feature)?;
+        let check = |count: usize| {
             let fits = |size| count == size || !is_single && count.is_multiple_of(size);
             ensure!(
                 size.is_none_or(fits),
@@ -326,23 +325,25 @@ impl<'a> Batch<'a> {
             );
             Ok(())
         };
-        let read = |column: &mut Column<'a>, example, [start, end]: Place| {
-            ensure!(start != 0 || is_optional, "it is required, but absent");
-            let message = &examples.get(example)[start as usize..end as usize];
-            if !op.lists {
-                return if start == 0 { column.add(*dtype, message).map(drop) } else { add(column, message) };
-            }
-            let mut outcome = Ok(());
-            let whole = wire::items(message, |feature| {
-                outcome = add(column, feature);
-                outcome.as_ref().ok().copied()
-            });
-            column.list_splits.push(column.splits.len() - 1);
-            outcome.and_then(|()| whole.ok_or_else(|| error!(InvalidArgument, "its list is malformed")))
-        };
         column.clear();
+        let mut read = |example, [start, end]: Place| {
+            ensure!(start != 0 || is_optional, "it is required, but absent");
+            let mut message = &examples.get(example)[start as usize..end as usize];
+            if !op.lists {
+                let count = column.add(*dtype, message)?;
+                return if start == 0 { Ok(()) } else { check(count) };
+            }
+            while !message.is_empty() {
+                let Some(feature) = wire::field(&mut message, wire::FIRST) else {
+                    bail!("its list is malformed")
+                };
+                check(column.add(*dtype, feature)?)?;
+            }
+            column.list_splits.push(column.splits.len() - 1);
+            Ok(())
+        };
         for (example, row) in places.chunks_exact(features.len()).enumerate() {
-            read(column, example, row[number]).map_err(|error| error.at(self.describe(example)))?;
+            read(example, row[number]).map_err(|error| error.at(self.describe(example)))?;
         }
         Ok(())
     }

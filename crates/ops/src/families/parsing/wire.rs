@@ -1,69 +1,65 @@
 //! Protobuf's wire format, read in place. `None` means that the bytes are malformed.
 
-pub enum Field<'a> {
-    Varint(u64),
-    Fixed64,
-    Bytes(&'a [u8]),
-    Fixed32([u8; 4]),
+/// The tags of fields 1 and 2 where they are strings or messages.
+pub const FIRST: u8 = 0x0A;
+const SECOND: u8 = 0x12;
+
+/// It takes and gives the bytes by value, so that its callers keep theirs in registers.
+#[inline(never)]
+fn long_varint(mut bytes: &[u8]) -> Option<(u64, &[u8])> {
+    Some((prost::encoding::decode_varint(&mut bytes).ok()?, bytes))
 }
 
-#[inline]
+#[inline(always)]
 pub fn varint(bytes: &mut &[u8]) -> Option<u64> {
-    match **bytes {
-        [small @ ..0x80, ref rest @ ..] => {
-            *bytes = rest;
-            Some(small.into())
-        }
-        _ => prost::encoding::decode_varint(bytes).ok(),
-    }
+    let value;
+    (value, *bytes) = match **bytes {
+        [small @ ..0x80, ref rest @ ..] => (small.into(), rest),
+        _ => long_varint(bytes)?,
+    };
+    Some(value)
 }
 
-/// Calls `visit` with the number and the value of each field of a message.
-#[inline]
-pub fn fields<'a>(mut message: &'a [u8], mut visit: impl FnMut(u64, Field<'a>) -> Option<()>) -> Option<()> {
-    while !message.is_empty() {
-        let tag = varint(&mut message)?;
-        let field = match tag & 7 {
-            2 => {
-                let length = varint(&mut message)?.try_into().ok()?;
-                Field::Bytes(message.split_off(..length)?)
-            }
-            0 => Field::Varint(varint(&mut message)?),
-            1 => message.split_off(..8).map(|_| Field::Fixed64)?,
-            5 => Field::Fixed32(*message.split_off(..4)?.first_chunk()?),
-            _ => return None,
-        };
-        visit(tag >> 3, field)?;
-    }
-    Some(())
+/// A length, and as many bytes.
+#[inline(always)]
+pub fn delimited<'a>(bytes: &mut &'a [u8]) -> Option<&'a [u8]> {
+    let length = varint(bytes)?.try_into().ok()?;
+    bytes.split_off(..length)
 }
 
-/// Calls `visit` with each value of a message that has nothing but a repeated field 1 of strings or messages.
-#[inline]
-pub fn items<'a>(message: &'a [u8], mut visit: impl FnMut(&'a [u8]) -> Option<()>) -> Option<()> {
-    fields(
-        message,
-        |number, field| if let (1, Field::Bytes(item)) = (number, field) { visit(item) } else { None },
-    )
+/// The next field of a message, which must be a string or a message with this tag.
+#[inline(always)]
+pub fn field<'a>(message: &mut &'a [u8], tag: u8) -> Option<&'a [u8]> {
+    *message = message.strip_prefix(&[tag])?;
+    delimited(message)
 }
 
 /// Calls `visit` with each key and value in the maps of features that are field `number` of an example.
 #[inline]
-pub fn features<'a>(example: &'a [u8], number: u64, mut visit: impl FnMut(&'a [u8], &'a [u8])) -> Option<()> {
-    fields(example, |found, field| match field {
-        Field::Bytes(map) if found == number => items(map, |entry| {
-            let (mut key, mut value) = (None, None);
-            fields(entry, |number, field| {
-                match (number, field) {
-                    (1, Field::Bytes(bytes)) => key = Some(bytes),
-                    (2, Field::Bytes(bytes)) => value = Some(bytes),
-                    _ => return None,
-                }
-                Some(())
-            })?;
-            visit(key?, value?);
-            Some(())
-        }),
-        _ => Some(()),
-    })
+pub fn features<'a>(
+    mut example: &'a [u8],
+    number: u64,
+    mut visit: impl FnMut(&'a [u8], &'a [u8]),
+) -> Option<()> {
+    while !example.is_empty() {
+        let tag = varint(&mut example)?;
+        let mut map = match tag & 7 {
+            0 => varint(&mut example).map(|_| &[][..]),
+            1 => example.split_off(..8),
+            2 => delimited(&mut example),
+            5 => example.split_off(..4),
+            _ => None,
+        }?;
+        while tag == number << 3 | 2 && !map.is_empty() {
+            let entry = &mut field(&mut map, FIRST)?;
+            let (key, value) = if entry.starts_with(&[FIRST]) {
+                (field(entry, FIRST)?, field(entry, SECOND)?)
+            } else {
+                let value = field(entry, SECOND)?;
+                (field(entry, FIRST)?, value)
+            };
+            entry.is_empty().then(|| visit(key, value))?;
+        }
+    }
+    Some(())
 }
