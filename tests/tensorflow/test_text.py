@@ -11,6 +11,7 @@ import pytest
 import sentencepiece
 import tensorflow as tf
 import tensorflow_text as text
+from tensorflow_text.python.ops.bert_tokenizer import BasicTokenizer
 
 import ferroflow
 
@@ -85,7 +86,7 @@ def wordpiece_vocabulary():
     """The commonest pieces of the sentences' words, and most of their letters."""
     counts = Counter()
     for lower_case in (True, False):
-        words = text.bert_tokenizer.BasicTokenizer(lower_case=lower_case).tokenize(SENTENCES).flat_values
+        words = BasicTokenizer(lower_case=lower_case).tokenize(SENTENCES).flat_values
         for word in map(bytes.decode, words.numpy()):
             for start in range(len(word)):
                 ends = range(start + 1, min(start + 6, len(word)) + 1)
@@ -153,8 +154,11 @@ def test_sentencepiece_preprocessor(tmp_path, options):
         minloglevel=2,
         **options,
     )
-    numbers = text.SentencepieceTokenizer(model.getvalue(), add_bos=True, add_eos=True)
-    pieces = text.SentencepieceTokenizer(model.getvalue(), out_type=tf.string)
+    # In TensorFlow the two share one resource, and with it these flags.
+    numbers, pieces = (
+        text.SentencepieceTokenizer(model.getvalue(), out_type, add_bos=True, add_eos=True)
+        for out_type in (tf.int32, tf.string)
+    )
 
     def preprocess(x):
         ids = numbers.tokenize(x)

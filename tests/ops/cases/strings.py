@@ -229,8 +229,8 @@ def unicode():
     samples = {
         "añ😀": ["UTF-16", "UTF-16-BE", "UTF-16-LE", "UTF-32", "UTF-32-BE", "UTF-32-LE"],
         "añ": ["ISO-8859-1", "windows-1252", "ISO-8859-15"],
-        "a日本": ["Shift_JIS", "EUC-JP", "Big5", "GBK", "gb18030", "euc_kr"],
-        "aЖ": ["KOI8-R", "cp1251"],
+        "\x1a\x1c\x7fa日本": ["Shift_JIS", "EUC-JP", "Big5", "GBK", "gb18030", "euc_kr"],
+        "\x1aaЖ": ["KOI8-R", "cp1251", "cp866"],
     }
     for text, encodings in samples.items():
         for encoding in encodings:

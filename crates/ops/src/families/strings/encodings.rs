@@ -34,38 +34,12 @@ fn legacy(name: &str) -> Option<&'static Encoding> {
         "latin9" => "iso885915".into(),
         _ => name.replace("cp125", "windows125"),
     };
+    #[rustfmt::skip]
     let known = [
-        BIG5,
-        EUC_JP,
-        EUC_KR,
-        GB18030,
-        GBK,
-        SHIFT_JIS,
-        IBM866,
-        KOI8_R,
-        KOI8_U,
-        MACINTOSH,
-        ISO_8859_2,
-        ISO_8859_3,
-        ISO_8859_4,
-        ISO_8859_5,
-        ISO_8859_6,
-        ISO_8859_7,
-        ISO_8859_8,
-        ISO_8859_10,
-        ISO_8859_13,
-        ISO_8859_14,
-        ISO_8859_15,
-        WINDOWS_874,
-        WINDOWS_1250,
-        WINDOWS_1251,
-        WINDOWS_1252,
-        WINDOWS_1253,
-        WINDOWS_1254,
-        WINDOWS_1255,
-        WINDOWS_1256,
-        WINDOWS_1257,
-        WINDOWS_1258,
+        BIG5, EUC_JP, EUC_KR, GB18030, GBK, SHIFT_JIS, IBM866, KOI8_R, MACINTOSH, ISO_8859_2, ISO_8859_3,
+        ISO_8859_4, ISO_8859_5, ISO_8859_6, ISO_8859_7, ISO_8859_8, ISO_8859_10, ISO_8859_13, ISO_8859_14,
+        ISO_8859_15, WINDOWS_874, WINDOWS_1250, WINDOWS_1251, WINDOWS_1252, WINDOWS_1253, WINDOWS_1254,
+        WINDOWS_1255, WINDOWS_1256, WINDOWS_1257, WINDOWS_1258,
     ];
     known.into_iter().find(|encoding| simplified(encoding.name()) == name)
 }
@@ -158,6 +132,14 @@ fn decode_wide(string: &[u8], unit: usize, is_little_endian: Option<bool>, visit
 
 /// Feeds the decoder a byte at a time, to learn where each character starts.
 fn decode_legacy(string: &[u8], encoding: &'static Encoding, visit: Visit) {
+    // ICU takes these two from IBM, whose tables rotate three control characters.
+    let is_ibm = encoding == encoding_rs::SHIFT_JIS || encoding == encoding_rs::IBM866;
+    let mut visit = |at, character| match character {
+        Some('\x1A') if is_ibm => visit(at, Some('\x1C')),
+        Some('\x1C') if is_ibm => visit(at, Some('\x7F')),
+        Some('\x7F') if is_ibm => visit(at, Some('\x1A')),
+        _ => visit(at, character),
+    };
     let mut decoder = encoding.new_decoder_without_bom_handling();
     let (mut start, mut at, mut units) = (0, 0, [0; 8]);
     while at < string.len() {
