@@ -231,7 +231,7 @@ fn matrix_product(
 fn batch_product(b: &mut Builder, mut operands: [Value; 2], adjoint: [bool; 2]) -> Result<Value> {
     for (operand, adjoint) in operands.iter_mut().zip(adjoint) {
         if adjoint && b.dtype(*operand).is_complex() {
-            *operand = super::scalar::map(b, "conjugate", &[*operand])?;
+            *operand = b.op(super::complex::Conj {}, &[*operand])?;
         }
     }
     matrix_product(b, "...", operands, adjoint)

@@ -33,7 +33,6 @@ pub fn function(name: &str) -> Option<Function<C128>> {
         "asinh" => |[z, ..]| turned(asin, z),
         "acosh" => |[z, ..]| C128::new(acos(z).im.abs(), acos(z).re.copysign(z.im)),
         "atanh" => |[z, ..]| atanh(z),
-        "conjugate" => |[z, ..]| z.conj(),
         "squared_magnitude" => |[z, ..]| z.norm_sqr().into(),
         "clip" => |[z, low, high]| C128::new(z.re.min(high.re).max(low.re), z.im.min(high.im).max(low.im)),
         "truncate_to_float32" => {
