@@ -13,7 +13,6 @@ use smallvec::smallvec;
 use tensor::{DType, Result, ensure};
 
 use super::arithmetic::AddN;
-use super::reduction::Sum;
 use super::shape::Conform;
 use crate::{Builder, Composite, Values};
 
@@ -124,14 +123,6 @@ formulas! {
         let distance = b.apply(To::Abs, &[difference])?;
         b.apply_scalar(To::LessEqual, distance, op.tolerance.into())
     };
-    EuclideanNorm(input: T, reduction_indices: Tidx) -> (output: T) attrs { keep_dims: bool = false }
-        = |op, b| b.widened(&[input], |b, x| {
-        let squares = squared_magnitude(b, x[0])?;
-        let sum = b.op(Sum { keep_dims: op.keep_dims }, &[squares, reduction_indices])?;
-        let sum = if b.dtype(sum).is_integer() { b.cast(sum, DType::F64)? } else { sum };
-        let root = b.apply(To::Sqrt, &[sum])?;
-        b.cast(root, b.dtype(x[0]))
-    });
 }
 
 op! {
@@ -149,5 +140,5 @@ family! {
     MapElements, Lgamma, Digamma, Erfinv, Ndtri, BesselI0, BesselI0e, BesselI1, BesselI1e, BesselJ0, BesselJ1,
     BesselK0, BesselK0e, BesselK1, BesselK1e, BesselY0, BesselY1, Dawsn, Expint, FresnelCos, FresnelSin, Spence,
     Polygamma, Igamma, Igammac, Zeta, Betainc, NextAfter, LeftShift, RightShift, PopulationCount, TruncateDiv,
-    ApproximateEqual, EuclideanNorm, AccumulateNV2,
+    ApproximateEqual, AccumulateNV2,
 }
