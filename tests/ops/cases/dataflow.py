@@ -100,13 +100,13 @@ def by_hand(n, x):
     return [raw.Exit(data=-switch(square, again)[0]), raw.Exit(data=switch(index, again)[0])]
 
 
-def first_trip(p, x):
+def first_trip(p, x, next_side):
     """A loop whose predicate exists on the first trip alone."""
     first = raw.Enter(data=x, frame_name="loop")
     value = raw.Merge(inputs=[first, first])[0]
-    done, going_on = switch(value, raw.Enter(data=p, frame_name="loop"))
-    value.op._update_input(1, raw.NextIteration(data=going_on))
-    return raw.Exit(data=done)
+    sides = switch(value, raw.Enter(data=p, frame_name="loop"))
+    value.op._update_input(1, raw.NextIteration(data=sides[next_side]))
+    return raw.Exit(data=sides[0])
 
 
 def once(x):
@@ -137,7 +137,8 @@ def loops(draw):
         yield old("branch_in_test", branch_in_test, i32(n), x)
         yield old("by_hand", by_hand, f32(n * 10), f32(0.5))
         yield old("counted", counted, i32(n))
-    yield old("first_trip", first_trip, False, x)
+    for side in (0, 1):
+        yield old("first_trip", lambda p, x, side=side: first_trip(p, x, side), False, x)
     yield old("once", once, x)
     yield old("gradient", gradient, i32(3), x)
     yield refused(old("failing", lambda x: tf.map_fn(lambda i: tf.gather(x, i), x), i32([0, 5])))

@@ -1,4 +1,4 @@
-//! TF1's control flow. These declarations serve the importer, which writes the ops in the `tf_executor` dialect.
+//! TF1's control flow. The importer reads these declarations, and writes `tf_executor` ops.
 
 macro_rules! nodes {
     ($($name:ident, $reference:ident: $inputs:tt -> $outputs:tt $(attrs $attrs:tt hints $hints:tt)?;)*) => {$(

@@ -20,6 +20,8 @@ use crate::passes::all_operands;
 pub(super) struct Trip {
     pub guard: Guard,
     pub place: Place,
+    /// A guard that holds on all trips but the first, at least.
+    later: Option<Guard>,
     /// One for each argument of the place's block.
     carried: Vec<Carried>,
     /// What is sent to each `NextIteration`, by its token.
@@ -36,7 +38,7 @@ struct Carried {
 
 impl Trip {
     pub fn new(guard: Guard, place: Place) -> Self {
-        Self { guard, place, carried: Vec::new(), next: HashMap::new() }
+        Self { guard, place, later: Some(guard), carried: Vec::new(), next: HashMap::new() }
     }
 }
 
@@ -107,6 +109,7 @@ impl Converter<'_> {
             let is_first = Choice::of_predicate(self.add_argument(&trip, first), true);
             trip.carried.push(Carried { first, token: None, later: Some(later) });
             at_first = self.nest.guards.with(inside, is_first)?;
+            trip.later = self.nest.guards.with(inside, Choice { branch: 1, ..is_first })?;
         }
         for (&enter, value) in data.enters.iter().zip(entering) {
             let value = self.nest.import(self.resolved(value), guard);
@@ -152,7 +155,8 @@ impl Converter<'_> {
         }
         for signal in leaving {
             let is_last = self.nest.guards.both(signal.guard, again)?.is_none();
-            ensure!(is_last, Unimplemented, "an Exit of this loop may be reached before the last trip");
+            let is_first = self.nest.guards.both(signal.guard, trip.later)?.is_none();
+            ensure!(is_last || is_first, Unimplemented, "an Exit of this loop may be reached more than once");
         }
         // The guard of the last trip, where one predicate decides.
         let done = match again.and_then(|again| self.nest.guards.split(again)) {
@@ -234,26 +238,29 @@ impl Converter<'_> {
             Some(_) => self.nest.import(signal.value, trip.guard),
             None => first,
         }));
-        let mut add = |this: &mut Self, before: Value, after: Value| {
+        let mut add = |this: &mut Self, before: Value| {
             first.push(before);
-            later.push(after);
-            this.add_argument(trip, after)
+            this.add_argument(trip, before)
         };
-        let (yes, goes_on) = (self.nest.boolean(true), self.nest.truth(again, trip.guard)?);
-        add(self, yes, goes_on);
+        let (yes, no) = (self.nest.boolean(true), self.nest.boolean(false));
+        add(self, yes);
+        later.push(self.nest.truth(again, trip.guard)?);
         let mut exits = Vec::new();
         for signal in leaving {
-            let mut exit = Exit { value: None, is_alive: None };
-            if signal.guard.is_some() {
-                let (dead, value) =
-                    (self.nest.dead(signal.value), self.nest.import(signal.value, trip.guard));
-                exit.value = Some(add(self, dead, value));
+            if signal.guard.is_none() {
+                exits.push(Exit { value: None, is_alive: None });
+                continue;
             }
-            if signal.guard.is_some() && signal.guard != done {
-                let is_alive = self.nest.truth(signal.guard, trip.guard)?;
-                exit.is_alive = Some(add(self, yes, is_alive));
+            let (dead, value) = (self.nest.dead(signal.value), self.nest.import(signal.value, trip.guard));
+            let (kept, was_alive) = (add(self, dead), (signal.guard != done).then(|| add(self, no)));
+            match was_alive {
+                Some(was_alive) => {
+                    let is_alive = self.nest.truth(signal.guard, trip.guard)?;
+                    later.extend(self.nest.select(trip.place, is_alive, [&[value, yes], &[kept, was_alive]]));
+                }
+                None => later.push(value),
             }
-            exits.push(exit);
+            exits.push(Exit { value: Some(kept), is_alive: was_alive });
         }
         let body = self.nest.places[trip.place].block;
         self.nest.end(trip.place);

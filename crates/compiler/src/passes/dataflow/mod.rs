@@ -1,8 +1,8 @@
 //! `tf-executor-control-flow-to-regions`: turns a graph with TF1's control flow into one island.
 //!
-//! Each value gets a guard: the choices of `Switch`es under which it is alive. An op is put in regions that run
-//! only if the guards of all its inputs hold. `Switch`, `Enter` and identities leave no op behind, and constants
-//! move to the start, so weights and handles are used directly wherever they are needed.
+//! Each value gets a guard: the choices of `Switch`es under which it is alive. An op is put in regions that
+//! run only if the guards of all its inputs hold. `Switch`, `Enter` and identities leave no op behind, and
+//! constants move to the start, so weights and handles are used directly wherever they are needed.
 
 mod frames;
 mod guards;

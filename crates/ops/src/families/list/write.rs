@@ -62,7 +62,8 @@ fn infer_from_rows(tensor: &Fact, result: &mut Fact) -> Option<()> {
 
 op! {
     /// The elements are views of the tensor's rows.
-    primitive tf.TensorListFromTensor(tensor: element_dtype, element_shape: shape_type) -> (output_handle: variant);
+    primitive tf.TensorListFromTensor(tensor: element_dtype, element_shape: shape_type)
+        -> (output_handle: variant);
 }
 
 impl Primitive for TensorListFromTensor {
@@ -244,7 +245,8 @@ fn extended(
 
 op! {
     /// Pushes a row onto each list of a vector.
-    primitive tf.TensorListPushBackBatch(input_handles: variant, tensor: element_dtype) -> (output_handles: variant);
+    primitive tf.TensorListPushBackBatch(input_handles: variant, tensor: element_dtype)
+        -> (output_handles: variant);
 }
 
 impl Primitive for TensorListPushBackBatch {

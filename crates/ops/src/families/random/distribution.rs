@@ -231,7 +231,7 @@ impl Source {
         });
         let samples = samples.values::<f64>()?;
         dispatch!(dtype, [f16, bf16, f32, f64, i32, i64],
-            T => out.values_mut::<T>()?.iter_mut().zip(samples).for_each(|(slot, &sample)| *slot = sample.as_()),
+            T => out.values_mut::<T>()?.iter_mut().zip(samples).for_each(|(to, from)| *to = from.as_()),
             _ => {});
         Ok(())
     }

@@ -211,8 +211,8 @@ seeded! {
         = |_, b| Poisson(b.dtype(rate); for_each_of(b, shape, rate)?, rate);
     RandomPoissonV2(shape: S, rate: R) -> (output: dtype) { dtype: DType = DType::I64 }
         = |op, b| Poisson(op.dtype; for_each_of(b, shape, rate)?, rate);
-    Multinomial(logits: T, num_samples: int32) -> (output: output_dtype) { output_dtype: DType = DType::I64 }
-        = |op, b| Multinomial(op.output_dtype; logits, num_samples);
+    Multinomial(logits: T, num_samples: int32) -> (output: output_dtype)
+        { output_dtype: DType = DType::I64 } = |op, b| Multinomial(op.output_dtype; logits, num_samples);
     RandomShuffle(value: T) -> (output: T) {} = |_, b| Shuffle(b.dtype(value); value);
 }
 
@@ -268,7 +268,8 @@ stateless! {
     StatelessRandomBinomial(shape: S, seed: Tseed, counts: T, probs: T) -> (output: dtype)
         { dtype: DType = DType::I64 } = |op, b| Binomial(op.dtype; [seed]; shape, counts, probs);
     StatelessMultinomial(logits: T, num_samples: int32, seed: Tseed) -> (output: output_dtype)
-        { output_dtype: DType = DType::I64 } = |op, b| Multinomial(op.output_dtype; [seed]; logits, num_samples);
+        { output_dtype: DType = DType::I64 }
+        = |op, b| Multinomial(op.output_dtype; [seed]; logits, num_samples);
     StatelessShuffle(value: T, key: uint64, counter: uint64, alg: int32) -> (output: T) {}
         = |_, b| Shuffle(b.dtype(value); [key, counter, alg]; value);
 }

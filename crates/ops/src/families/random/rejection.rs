@@ -56,7 +56,7 @@ pub fn gamma(philox: Philox, alpha: f64) -> f64 {
     }
 }
 
-/// Knuth's products for small rates, and else Hörmann's transformed rejection (1993). No sample is over `most`.
+/// Knuth's products for small rates, and else Hörmann's transformed rejection (1993), up to `most`.
 pub fn poisson(philox: Philox, rate: f64, most: f64) -> f64 {
     let mut numbers = Numbers::new(philox);
     if rate < 10.0 {

@@ -85,8 +85,9 @@ impl Composite for BlockLSTM {
 }
 
 op! {
-    composite tf.BlockLSTMV2(seq_len_max: int64, x: T, cs_prev: T, h_prev: T, w: T, wci: T, wcf: T, wco: T, b: T)
-        -> (i: T, cs: T, f: T, o: T, ci: T, co: T, h: T);
+    composite tf.BlockLSTMV2(
+        seq_len_max: int64, x: T, cs_prev: T, h_prev: T, w: T, wci: T, wcf: T, wco: T, b: T
+    ) -> (i: T, cs: T, f: T, o: T, ci: T, co: T, h: T);
     attrs { cell_clip: f32 = 0.0, use_peephole: bool = false }
 }
 

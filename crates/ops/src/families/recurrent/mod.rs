@@ -107,5 +107,6 @@ impl Scan {
 
 family! {
     LSTMBlockCell, BlockLSTM, BlockLSTMV2, GRUBlockCell, CudnnRNN, CudnnRNNV2, CudnnRNNV3, CudnnRNNParamsSize,
-    CudnnRNNCanonicalToParams, CudnnRNNCanonicalToParamsV2, CudnnRNNParamsToCanonical, CudnnRNNParamsToCanonicalV2,
+    CudnnRNNCanonicalToParams, CudnnRNNCanonicalToParamsV2, CudnnRNNParamsToCanonical,
+    CudnnRNNParamsToCanonicalV2,
 }

@@ -1,7 +1,7 @@
 //! The one vector that holds all the parameters of a cuDNN network.
 //!
-//! A cell is one direction of one layer. First come the matrices of each cell: one for each gate on the input,
-//! then one for each on the state, all with a row for each unit. Then come each cell's biases, in the same order.
+//! A cell is one direction of one layer. First come the matrices of each cell: one for each gate on the
+//! input, then one for each on the state, all with a row for each unit. The biases follow in the same order.
 
 use ir::Value;
 use kernels::tile::Operation as To;
@@ -207,7 +207,8 @@ cudnn_ops! {
         Ok(smallvec![reshape(b, len, &[one])?])
     };
     CudnnRNNCanonicalToParams(
-        num_layers: int32, num_units: int32, input_size: int32, weights: [T; num_params], biases: [T; num_params]
+        num_layers: int32, num_units: int32, input_size: int32, weights: [T; num_params],
+        biases: [T; num_params]
     ) -> (params: T) {} hints { dropout } = |op, b, operands| (0) kind => from_canonical(b, kind, operands);
     CudnnRNNCanonicalToParamsV2(
         num_layers: int32, num_units: int32, input_size: int32, weights: [T; num_params_weights],
