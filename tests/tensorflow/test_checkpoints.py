@@ -12,6 +12,8 @@ FIXTURES = Path(__file__).parents[1] / "fixtures"
 
 def contents(prefix):
     dtypes = tf.train.load_checkpoint(str(prefix)).get_variable_to_dtype_map()
+    # TensorFlow cannot join the slices of a string tensor.
+    dtypes.pop("words", None)
     tensors = tf.raw_ops.RestoreV2(
         prefix=str(prefix),
         tensor_names=[*dtypes],

@@ -59,7 +59,12 @@ def test_twenty_steps_of_adam(library, adam, tmp_path):
     folder, ours, theirs = (str(tmp_path / name) for name in ("model", "ours", "theirs"))
     learner = Learner(library, adam(1e-3))
     signatures = {name: getattr(learner, name).get_concrete_function() for name in ("train", "predict")}
-    tf.saved_model.save(learner, folder, signatures)
+    root = learner
+    if library is keras:
+        # Saved through Keras 3's wrappers, variables are restored by no Session either.
+        root = tf.Module()
+        root.state = [variable.value for variable in learner.network.variables + learner.optimizer.variables]
+    tf.saved_model.save(root, folder, signatures)
     model, oracle = ferroflow.load(folder), tf.saved_model.load(folder)
 
     rng = np.random.default_rng(0)
@@ -77,6 +82,7 @@ def test_twenty_steps_of_adam(library, adam, tmp_path):
     for key in saved.get_variable_to_shape_map().keys() - {GRAPH_KEY}:
         assert_close(saved.get_tensor(key), expected.get_tensor(key), key)
 
-    tf.train.Checkpoint(learner).read(ours).assert_nontrivial_match()
-    assert learner.optimizer.iterations == 20
-    assert_close(learner.predict(images)["logits"], oracle.predict(images)["logits"], "restored logits")
+    tf.train.Checkpoint(root).read(ours).assert_nontrivial_match()
+    assert learner.optimizer.iterations.numpy() == 20
+    logits = oracle.signatures["predict"](images=images)["logits"]
+    assert_close(learner.predict(images)["logits"], logits, "restored logits")

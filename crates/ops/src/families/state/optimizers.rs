@@ -97,12 +97,14 @@ impl Neg for Term<'_> {
     }
 }
 
+/// Gives the variables' new values from the operands.
+type Formula = dyn for<'f> Fn(&[Term<'f>]) -> Vec<Term<'f>>;
+
 /// An optimizer's operands are its variables, then scalars with the gradient somewhere among them.
 struct Step {
     variables: usize,
     gradient: usize,
-    /// Gives the variables' new values from the operands.
-    formula: Box<dyn for<'f> Fn(&[Term<'f>]) -> Vec<Term<'f>>>,
+    formula: Box<Formula>,
 }
 
 impl Step {
