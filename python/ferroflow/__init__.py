@@ -6,6 +6,7 @@ outputs = model.signatures["serving_default"](features=array)
 
 from ferroflow._errors import (
     DataLossError,
+    DeadlineExceededError,
     Error,
     FailedPreconditionError,
     InvalidArgumentError,
@@ -21,6 +22,7 @@ from ferroflow._native import Function, TensorSpec, __version__
 
 __all__ = [
     "DataLossError",
+    "DeadlineExceededError",
     "Error",
     "FailedPreconditionError",
     "Function",

@@ -17,6 +17,12 @@ class InvalidArgumentError(Error, ValueError, TypeError):
     code = "InvalidArgument"
 
 
+class DeadlineExceededError(Error, TimeoutError):
+    """A loop was still running when the function's timeout had passed."""
+
+    code = "DeadlineExceeded"
+
+
 class NotFoundError(Error, KeyError):
     """The model has no such tags, signature, tensor or part."""
 

@@ -23,6 +23,8 @@ enum Command {
     Show(show::Args),
     /// Time a model on given or made-up inputs
     Bench(bench::Args),
+    /// List the supported ops
+    Ops,
 }
 
 fn main() -> ExitCode {
@@ -30,6 +32,7 @@ fn main() -> ExitCode {
         Command::Run(args) => run::run(&args),
         Command::Show(args) => show::show(&args),
         Command::Bench(args) => bench::bench(&args),
+        Command::Ops => Ok(terminal::lines(ferroflow::supported_ops().into_iter().map(String::from))),
     };
     match report.and_then(|report| terminal::print(&report)) {
         Ok(()) => ExitCode::SUCCESS,

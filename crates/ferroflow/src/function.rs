@@ -1,9 +1,10 @@
 use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use compiler::import::{self, Cut, Feed, Unsupported};
-use tensor::{DType, Error, PartialShape, Result, Tensor, ensure, error};
+use tensor::{DType, Error, PartialShape, Result, Tensor, bail, ensure, error};
 
 use crate::plans::{Guard, Plans, guard_for};
 use crate::quoted;
@@ -51,7 +52,10 @@ impl TensorSpec {
 
 /// A signature, or any other cut of a model's graph. It is compiled when it is first called.
 #[derive(Clone)]
-pub struct Function(Arc<Inner>);
+pub struct Function {
+    inner: Arc<Inner>,
+    timeout: Option<Duration>,
+}
 
 struct Inner {
     source: Arc<Source>,
@@ -62,15 +66,15 @@ struct Inner {
 
 impl Function {
     pub(crate) fn new(source: Arc<Source>, inputs: Vec<TensorSpec>, outputs: Vec<TensorSpec>) -> Self {
-        Self(Arc::new(Inner { source, inputs, outputs, plans: Plans::default() }))
+        Self { inner: Arc::new(Inner { source, inputs, outputs, plans: Plans::default() }), timeout: None }
     }
 
     pub fn inputs(&self) -> &[TensorSpec] {
-        &self.0.inputs
+        &self.inner.inputs
     }
 
     pub fn outputs(&self) -> &[TensorSpec] {
-        &self.0.outputs
+        &self.inner.outputs
     }
 
     /// The place of an input in [`Self::inputs`].
@@ -82,12 +86,20 @@ impl Function {
     pub fn select(&self, outputs: &[impl AsRef<str>]) -> Result<Self> {
         let spec = |name: &str| Ok(self.outputs()[position(self.outputs(), name, "output")?].clone());
         let outputs = outputs.iter().map(|name| spec(name.as_ref())).collect::<Result<_>>()?;
-        Ok(Self::new(self.0.source.clone(), self.0.inputs.clone(), outputs))
+        Ok(Self {
+            timeout: self.timeout,
+            ..Self::new(self.inner.source.clone(), self.inner.inputs.clone(), outputs)
+        })
+    }
+
+    /// The same function, compiled once for both, whose calls fail if a loop is still running after `timeout`.
+    pub fn with_timeout(&self, timeout: Duration) -> Self {
+        Self { inner: self.inner.clone(), timeout: Some(timeout) }
     }
 
     /// Every op that the function or the loading of its tables and variables needs, and Ferroflow lacks.
     pub fn unsupported(&self) -> Result<Vec<Unsupported>> {
-        self.0.source.unsupported(&self.cut(&self.declared_shapes())?)
+        self.inner.source.unsupported(&self.cut(&self.declared_shapes())?)
     }
 
     /// Compiles for the declared shapes now, so that the first call is fast. An input of unknown rank leaves
@@ -98,7 +110,7 @@ impl Function {
             self.add_plan(shapes)
         } else {
             let cut = self.cut(&shapes)?;
-            import::graph(self.0.source.graph(), &cut).and_then(|_| self.0.source.load_for(&cut))
+            import::graph(self.inner.source.graph(), &cut).and_then(|_| self.inner.source.load_for(&cut))
         }
     }
 
@@ -136,19 +148,31 @@ impl Function {
     ///
     /// As in TensorFlow's Python API, quantized inputs may be plain integers, and such outputs always are.
     pub fn call(&self, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
+        self.call_until(inputs, &|| Ok(()))
+    }
+
+    /// As [`Self::call`], but asks `interrupt` before each trip of a loop, and ends with its error.
+    pub fn call_until(&self, inputs: &[Tensor], interrupt: &dyn Fn() -> Result<()>) -> Result<Vec<Tensor>> {
         let specs = self.inputs();
         ensure!(inputs.len() == specs.len(), "expected {} inputs, got {}", specs.len(), inputs.len());
         if specs.iter().zip(inputs).any(|(spec, input)| spec.dtype != Some(input.dtype())) {
             let admitted = specs.iter().zip(inputs).map(|(spec, input)| spec.admit(input));
-            return self.call(&admitted.collect::<Result<Vec<_>>>()?);
+            return self.call_until(&admitted.collect::<Result<Vec<_>>>()?, interrupt);
         }
-        let Inner { source, plans, .. } = &*self.0;
+        let clock = self.timeout.map(|timeout| (Instant::now(), timeout));
+        let interrupt = || match clock {
+            Some((start, timeout)) if start.elapsed() > timeout => {
+                bail!(DeadlineExceeded, "still running after {timeout:?}")
+            }
+            _ => interrupt(),
+        };
+        let Inner { source, plans, .. } = &*self.inner;
         loop {
             let outputs = plans.with(inputs, |plan| {
                 let Some(plan) = plan else { return self.add_plan(guard_for(specs, inputs)).map(|()| None) };
                 let turn = source.state.wait_for(plan.premises.access);
                 if plan.premises.hold(&source.state) {
-                    let outputs = plan.executable.run(inputs, source.target.threads);
+                    let outputs = plan.executable.run_until(inputs, source.target.threads, &interrupt);
                     return outputs.map(Some).map_err(|error| self.with_odd_shapes(error, inputs));
                 }
                 drop(turn);
@@ -180,7 +204,7 @@ impl Function {
 
     #[cold]
     fn add_plan(&self, guard: Guard) -> Result<()> {
-        self.0.plans.add(&self.0.source, guard, |guard| self.cut(guard))
+        self.inner.plans.add(&self.inner.source, guard, |guard| self.cut(guard))
     }
 
     fn cut(&self, shapes: &Guard) -> Result<Cut> {

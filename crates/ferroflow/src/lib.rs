@@ -25,6 +25,13 @@ pub use function::{Function, TensorSpec};
 pub use model::{Model, Options, Size};
 pub use tensor::{Bool, C64, C128, Code, DType, Element, Error, PartialShape, Result, Tensor, bf16, f16};
 
+/// The names of the TensorFlow ops that Ferroflow runs, in alphabetical order.
+pub fn supported_ops() -> Vec<&'static str> {
+    let mut names: Vec<_> = ops::all().filter_map(|op| op.name.strip_prefix("tf.")).collect();
+    names.sort_unstable();
+    names
+}
+
 /// A list for an error message: `"a", "b"`, or `none`.
 fn quoted<'a>(names: impl IntoIterator<Item = &'a str>) -> String {
     let names: Vec<_> = names.into_iter().map(|name| format!("{name:?}")).collect();

@@ -1,5 +1,7 @@
 //! Calling a function of a model.
 
+use std::time::Duration;
+
 use ferroflow::{Result, Tensor};
 use numpy::PyArrayDescr;
 use pyo3::prelude::*;
@@ -8,7 +10,7 @@ use smallvec::SmallVec;
 use tensor::{DType, ensure, error};
 
 use crate::pace::Pace;
-use crate::{arrays, raise};
+use crate::{arrays, raise, signals};
 
 type Arguments = SmallVec<[Tensor; 4]>;
 
@@ -118,7 +120,9 @@ impl Function {
             inputs = self.bind(args, keywords)?;
         }
         let size = inputs.iter().map(size_of_input).sum();
-        let outputs = self.pace.run(py, size, || self.function.call(&inputs)).map_err(raise)?;
+        let outputs = self
+            .pace
+            .run(py, size, || signals::watch(|interrupt| self.function.call_until(&inputs, interrupt)))?;
         let results = PyDict::new(py);
         for (key, tensor) in self.output_keys.iter().zip(outputs) {
             results.set_item(key, arrays::from_tensor(py, tensor)?)?;
@@ -142,6 +146,13 @@ impl Function {
     #[pyo3(signature = (*outputs))]
     fn select(&self, py: Python, outputs: Vec<String>) -> PyResult<Self> {
         Ok(Self::new(py, self.function.select(&outputs).map_err(raise)?, self.positional))
+    }
+
+    /// The same function, whose calls fail if a loop is still running after so many seconds.
+    fn with_timeout(&self, py: Python, seconds: f64) -> PyResult<Self> {
+        let invalid = |_| raise(error!(InvalidArgument, "a timeout cannot be {seconds} seconds"));
+        let timeout = Duration::try_from_secs_f64(seconds).map_err(invalid)?;
+        Ok(Self::new(py, self.function.with_timeout(timeout), self.positional))
     }
 
     /// Compiles now, so that the first call is fast.

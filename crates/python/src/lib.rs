@@ -3,6 +3,7 @@
 mod arrays;
 mod function;
 mod pace;
+mod signals;
 
 use std::num::NonZeroUsize;
 use std::path::PathBuf;

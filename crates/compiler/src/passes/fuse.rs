@@ -59,7 +59,8 @@ impl Group {
         let last_size = |&operand: &Value| *module[operand].ty.shape()?.dims()?.last()?;
         let own_length = module[op].operands.iter().filter_map(last_size).find(|&size| size != 1);
         let row_length = self.row_length.or(own_length);
-        let fits = inputs.len() <= MAX_INPUTS && steps <= MAX_STEPS && own_length.or(row_length) == row_length;
+        let fits =
+            inputs.len() <= MAX_INPUTS && steps <= MAX_STEPS && own_length.or(row_length) == row_length;
         if fits {
             (self.inputs, self.steps, self.row_length) = (inputs, steps, row_length);
             self.members.push(op);

@@ -55,7 +55,8 @@ impl Generator {
         let mut g = Self {
             rng: Rng::with_seed(seed),
             body: String::new(),
-            names: 0, depth: 0,
+            names: 0,
+            depth: 0,
             pool: Vec::new(),
             inputs: Vec::new(),
         };
@@ -207,7 +208,12 @@ impl Generator {
         let [then, otherwise] = [(); 2].map(|()| self.region(x, |_, value| vec![value.clone()]));
         let result = self.named(x);
         let regions = format!("({{\n{then}}}, {{\n{otherwise}}})");
-        writeln!(self.body, "{} = \"tf.IfRegion\"({condition}) {regions} : (tensor<*xi1>) -> {FLOATS}", result.name).unwrap();
+        writeln!(
+            self.body,
+            "{} = \"tf.IfRegion\"({condition}) {regions} : (tensor<*xi1>) -> {FLOATS}",
+            result.name
+        )
+        .unwrap();
         result
     }
 
@@ -216,17 +222,25 @@ impl Generator {
         let trips = self.rng.i32(0..3);
         let (count, zero) = (self.integers(&[], [trips]), self.integers(&[], [0]));
         let carried = [&count, x, x];
-        let header = |values: &[Value; 3]| Vec::from_iter(values.iter().map(|value| format!("{}: {}", value.name, value.ty))).join(", ");
+        let header = |values: &[Value; 3]| {
+            Vec::from_iter(values.iter().map(|value| format!("{}: {}", value.name, value.ty))).join(", ")
+        };
         let [tested, arguments, results] = [(); 3].map(|()| carried.map(|value| self.named(value)));
-        let condition = self.region(x, |g, _| vec![g.typed("Greater", &[&tested[0], &zero], "", "tensor<*xi1>", &[])]);
+        let condition =
+            self.region(x, |g, _| vec![g.typed("Greater", &[&tested[0], &zero], "", "tensor<*xi1>", &[])]);
         let body = self.region(&arguments[1], |g, value| {
             let one = g.integers(&[], [1]);
             let left = g.typed("Sub", &[&arguments[0], &one], "", "tensor<*xi32>", &[]);
             vec![left, arguments[2].clone(), g.op("Tanh", &[value], "", &x.shape)]
         });
-        let regions = format!("({{\n^bb0({}):\n{condition}}}, {{\n^bb0({}):\n{body}}})", header(&tested), header(&arguments));
+        let regions = format!(
+            "({{\n^bb0({}):\n{condition}}}, {{\n^bb0({}):\n{body}}})",
+            header(&tested),
+            header(&arguments)
+        );
         let ((operands, types), (names, _)) = (lists(&carried), lists(&results.each_ref()));
-        writeln!(self.body, "{names} = \"tf.WhileRegion\"({operands}) {regions} : ({types}) -> ({types})").unwrap();
+        writeln!(self.body, "{names} = \"tf.WhileRegion\"({operands}) {regions} : ({types}) -> ({types})")
+            .unwrap();
         results[self.rng.usize(1..3)].clone()
     }
 }
