@@ -38,3 +38,13 @@ pub fn bind(spec: &KernelSpec, isa: Isa, resources: &Resources) -> Result<Kernel
     let kernel = kernel.ok_or_else(|| error!(Unimplemented, "{} has no kernel", spec.name))?;
     (kernel.bind)(&spec.attributes, &Bind { isa, operand_types: &spec.operand_types, resources })
 }
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn no_op_is_declared_twice() {
+        let mut seen = hashbrown::HashSet::new();
+        let repeated: Vec<_> = super::all().map(|op| op.name).filter(|name| !seen.insert(*name)).collect();
+        assert!(repeated.is_empty(), "{repeated:?}");
+    }
+}

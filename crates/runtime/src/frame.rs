@@ -114,6 +114,12 @@ impl Frame<'_> {
         self.registers[self.results[index] as usize] = result;
     }
 
+    /// Sets all results, as a kernel's last expression.
+    pub fn finish_all(&mut self, results: impl IntoIterator<Item = Tensor>) -> Result<()> {
+        results.into_iter().enumerate().for_each(|(index, result)| self.set(index, result));
+        Ok(())
+    }
+
     /// Sets the only result, as a kernel's last expression.
     #[inline]
     pub fn finish(&mut self, result: Tensor) -> Result<()> {

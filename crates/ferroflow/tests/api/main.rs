@@ -1,5 +1,6 @@
 //! The public API, on the models that the scripts in `tests/fixtures` write.
 
+mod calls;
 mod files;
 mod loading;
 mod state;

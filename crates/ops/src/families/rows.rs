@@ -15,10 +15,7 @@ use crate::{Dim, Fact};
 pub fn kernel<R: IntoIterator<Item = Tensor>>(
     run: impl Fn(&Frame) -> Result<R> + Send + Sync + 'static,
 ) -> Result<Kernel> {
-    Ok(Kernel::new(move |frame| {
-        run(frame)?.into_iter().enumerate().for_each(|(index, result)| frame.set(index, result));
-        Ok(())
-    }))
+    Ok(Kernel::new(move |frame| frame.finish_all(run(frame)?)))
 }
 
 pub fn unsupported<T>(dtype: DType) -> Result<T> {

@@ -6,7 +6,7 @@ use tensor::{Bool, DType, Result, StringsBuilder, Tensor, bail, ensure, error};
 
 use super::fingerprint::{combine, fingerprint, keyed};
 use crate::families::strings::column::{
-    self, check_size, finish_all, offsets_tensor, row_splits, scalar_string, sparse_matrix,
+    self, check_size, offsets_tensor, row_splits, scalar_string, sparse_matrix,
 };
 use crate::framework::operand::{integer, require_rank};
 use crate::{Bind, Fact, Primitive};
@@ -218,7 +218,7 @@ impl Primitive for SparseCross {
             let cross = Cross::of_operands(frame, self.N, self.dense_types.len())?;
             let values = cross.values(self.out_type, self.hash_key, self.num_buckets)?;
             let results = cross.into_sparse(values)?;
-            finish_all(frame, results)
+            frame.finish_all(results)
         }))
     }
 }
@@ -242,7 +242,7 @@ impl Primitive for SparseCrossV2 {
             let cross = Cross::of_operands(frame, self.N, self.dense_types.len())?;
             let values = cross.joined(scalar_string(frame.input(frame.input_count() - 1), "sep")?)?;
             let results = cross.into_sparse(values)?;
-            finish_all(frame, results)
+            frame.finish_all(results)
         }))
     }
 }
@@ -280,7 +280,7 @@ impl Primitive for SparseCrossHashed {
                 Ok(hashes)
             })?;
             let results = cross.into_sparse(values)?;
-            finish_all(frame, results)
+            frame.finish_all(results)
         }))
     }
 }
@@ -336,7 +336,7 @@ impl Primitive for RaggedCross {
             let cross = Cross::new(columns.collect::<Result<_>>()?)?;
             let values = cross.values(self.out_values_type, self.hash_key, self.num_buckets)?;
             let splits = offsets_tensor(self.out_row_splits_type, &cross.splits)?;
-            finish_all(frame, [values, splits])
+            frame.finish_all([values, splits])
         }))
     }
 }

@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use runtime::{Frame, Kernel};
 use tensor::{DType, Result, StringsBuilder, Tensor, bail, dispatch, ensure, error};
 
-use crate::families::strings::column::{Text, finish_all, quoted, same_shape, trim};
+use crate::families::strings::column::{Text, quoted, same_shape, trim};
 use crate::{Bind, Fact, Primitive};
 
 /// C's hexadecimal notation, such as `-0x1.8p3`.
@@ -175,6 +175,6 @@ impl Primitive for DecodeCSV {
             selected.is_empty() || selected.len() == count && selected.is_sorted_by(usize::lt),
             "select_cols must be {count} ascending columns, got {selected:?}"
         );
-        Ok(Kernel::new(move |frame| finish_all(frame, self.decode(frame)?)))
+        Ok(Kernel::new(move |frame| frame.finish_all(self.decode(frame)?)))
     }
 }

@@ -1,7 +1,7 @@
 //! Random numbers, the same as TensorFlow's from the same seeds.
 
 mod distribution;
-mod generator;
+pub(super) mod generator;
 pub(super) mod philox;
 mod rejection;
 

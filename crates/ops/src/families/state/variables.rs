@@ -11,6 +11,7 @@ use tensor::{Bool, DType, PartialShape, Result, Tensor, ensure};
 use super::scatter::{ResourceStridedSliceAssign, ScatterVariable};
 use super::{ANONYMOUS, resource_name};
 use crate::families::gather::{GatherNd, GatherV2};
+use crate::families::random::generator::RngReadAndSkip;
 use crate::families::repeat::Fill;
 use crate::families::shape::{Conform, Shape};
 use crate::framework::operand::{integer, integer_tensor, require_rank, zero};
@@ -227,41 +228,6 @@ impl Primitive for ResourceCountUpTo {
     }
 }
 
-op! {
-    /// Gives the state of a `tf.random.Generator`, and moves its counter past `delta` more numbers.
-    primitive tf.RngReadAndSkip(resource: resource, alg: int32, delta: uint64) -> (value: int64);
-    effects: Write;
-}
-
-impl Primitive for RngReadAndSkip {
-    fn infer(&self, _: &[&Fact], results: &mut [Fact]) -> Option<()> {
-        results[0].set_shape([Dim::of(3)])
-    }
-
-    fn bind(self, _: &Bind) -> Result<Kernel> {
-        const PHILOX: i64 = 1;
-        const THREEFRY: i64 = 2;
-        const AUTOMATIC: i64 = 3;
-        Ok(Kernel::new(|frame| {
-            let algorithm = integer(require_rank(frame.input(1), 0, "alg")?)?;
-            ensure!(algorithm != THREEFRY, Unimplemented, "the ThreeFry algorithm is not supported");
-            ensure!(matches!(algorithm, PHILOX | AUTOMATIC), "there is no algorithm {algorithm}");
-            let delta = require_rank(frame.input(2), 0, "delta")?.values::<u64>()?[0];
-            let before = variable(frame)?.update(|state| {
-                let before = require_rank(state, 1, "the state")?.duplicate()?;
-                let [low, high, _key] = state.values_mut::<i64>()? else {
-                    tensor::bail!("the state must have shape [3], got {:?}", before.shape())
-                };
-                // Each number may take up to 256 steps of the counter.
-                let (sum, carries) = low.cast_unsigned().overflowing_add(delta.wrapping_mul(256));
-                (*low, *high) = (sum.cast_signed(), high.wrapping_add(carries.into()));
-                Ok(before)
-            })?;
-            frame.finish(before)
-        }))
-    }
-}
-
 pub(super) fn read(b: &mut Builder, handle: Value, dtype: DType) -> Result<Value> {
     b.op(ReadVariableOp { dtype, _shape: PartialShape::UNRANKED }, &[handle])
 }
@@ -287,10 +253,6 @@ procedures! {
         = |_, b| combine(b, Operation::Add, resource, value);
     AssignSubVariableOp(resource: resource, value: dtype) -> () Write
         = |_, b| combine(b, Operation::Sub, resource, value);
-    RngSkip(resource: resource, algorithm: int64, delta: int64) -> () Write = |_, b| {
-        let operands = [resource, b.cast(algorithm, DType::I32)?, b.cast(delta, DType::U64)?];
-        b.op(RngReadAndSkip {}, &operands).and(Ok(Values::new()))
-    };
     DisableCopyOnRead(_resource: resource) -> () Read = |_, _| Ok(Values::new());
 
     ResourceGather(resource: resource, indices: Tindices) -> (output: dtype) Read
@@ -343,5 +305,5 @@ family! {
     VarHandleOp, ReadVariableOp, AssignVariableOp, VarIsInitializedOp, DestroyResourceOp, VariableShape,
     ResourceCountUpTo, AssignAddVariableOp, AssignSubVariableOp, DisableCopyOnRead, ResourceGather,
     ResourceGatherNd, Variable, VariableV2, TemporaryVariable, DestroyTemporaryVariable,
-    IsVariableInitialized, Assign, AssignAdd, AssignSub, CountUpTo, RngReadAndSkip, RngSkip,
+    IsVariableInitialized, Assign, AssignAdd, AssignSub, CountUpTo,
 }

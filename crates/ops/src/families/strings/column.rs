@@ -11,6 +11,7 @@ use smallvec::SmallVec;
 use tensor::{DType, Element, Result, StringsBuilder, Tensor, ensure};
 
 use crate::families::repeat::broadcast;
+use crate::families::rows::check_splits;
 use crate::framework::layout;
 use crate::framework::operand::{integer_tensor, integers, require_rank};
 use crate::{AttributeValue, Dim, Extent, Fact};
@@ -191,12 +192,7 @@ pub fn spread_index(operand: &Tensor, index: usize) -> usize {
 /// The offsets at which rows start, and then the end of the last, which must be `count`.
 pub fn row_splits(splits: &Tensor, count: usize) -> Result<Vec<usize>> {
     let splits = integers(splits)?;
-    let shown = &splits[..splits.len().min(16)];
-    ensure!(
-        splits.first() == Some(&0) && splits.is_sorted() && splits.last() == Some(&(count as i64)),
-        "row splits must ascend from 0 to {count}, got {shown:?}{}",
-        if shown.len() < splits.len() { "..." } else { "" }
-    );
+    check_splits(&splits, Some(count))?;
     Ok(splits.iter().map(|&split| split as usize).collect())
 }
 
@@ -218,10 +214,4 @@ pub fn sparse_matrix(splits: &[usize]) -> Result<[Tensor; 2]> {
         pairs[bounds[0]..bounds[1]].iter_mut().zip(0..).for_each(|(pair, column)| *pair = [row, column]);
     }
     Ok([indices, Tensor::new(&[2], &[splits.len() as i64 - 1, longest_row(splits) as i64])?])
-}
-
-/// Sets all results, as a kernel's last expression.
-pub fn finish_all(frame: &mut Frame, results: impl IntoIterator<Item = Tensor>) -> Result<()> {
-    results.into_iter().enumerate().for_each(|(index, result)| frame.set(index, result));
-    Ok(())
 }

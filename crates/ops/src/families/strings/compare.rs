@@ -5,7 +5,7 @@ use kernels::tile::Operation;
 use runtime::{Frame, Kernel};
 use tensor::{Bool, DType, Result, Tensor, bail};
 
-use super::column::{build, finish_all, spread, spread_index};
+use super::column::{build, spread, spread_index};
 use crate::framework::{layout, operand};
 use crate::{Bind, Builder, Declaration, Dim, Dims, Extent, Fact, Primitive, Values};
 
@@ -111,7 +111,7 @@ impl Primitive for Comparable {
                 Ok(_) => [frame.input(0).clone(), frame.input(1).clone()],
                 Err(_) => differing.clone(),
             };
-            finish_all(frame, results)
+            frame.finish_all(results)
         }))
     }
 }

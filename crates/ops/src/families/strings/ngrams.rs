@@ -5,7 +5,7 @@ use std::iter::repeat_n;
 use runtime::Kernel;
 use tensor::{DType, Result, StringsBuilder, Tensor, ensure};
 
-use super::column::{Text, finish_all, offsets_tensor, row_splits};
+use super::column::{Text, offsets_tensor, row_splits};
 use super::join::join;
 use crate::{Bind, Fact, Primitive};
 
@@ -69,7 +69,7 @@ impl Primitive for StringNGrams {
             let (data, splits) = (frame.input(0), frame.input(1));
             let rows = if splits.is_empty() { Vec::new() } else { row_splits(splits, data.len())? };
             if data.is_empty() || splits.is_empty() {
-                return finish_all(frame, [Tensor::zeros(DType::String, data.shape())?, splits.clone()]);
+                return frame.finish_all([Tensor::zeros(DType::String, data.shape())?, splits.clone()]);
             }
             let tokens = Vec::from_iter(data.strings()?);
             let (mut out, mut ends) = (StringsBuilder::default(), vec![0]);
@@ -79,7 +79,7 @@ impl Primitive for StringNGrams {
             }
             let (count, ends) =
                 (out.count(), offsets_tensor(splits.dtype(), &ends)?.reshape(splits.shape())?);
-            finish_all(frame, [out.finish(&[count])?, ends])
+            frame.finish_all([out.finish(&[count])?, ends])
         }))
     }
 }

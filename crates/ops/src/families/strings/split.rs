@@ -4,7 +4,7 @@ use memchr::memmem::Finder;
 use runtime::{Frame, Kernel};
 use tensor::{Result, Tensor};
 
-use super::column::{self, finish_all, in_parts, is_space, scalar_string, sparse_matrix, trim_start};
+use super::column::{self, in_parts, is_space, scalar_string, sparse_matrix, trim_start};
 use crate::framework::operand::require_rank;
 use crate::{Bind, Contents, Dim, Fact, Primitive};
 
@@ -62,7 +62,7 @@ impl Primitive for StringSplit {
                 let all = string.split(|&byte| splits_at[usize::from(byte)]);
                 pieces.extend(all.filter(|piece| !(self.skip_empty && piece.is_empty())));
             })?;
-            finish_all(frame, results)
+            frame.finish_all(results)
         }))
     }
 }
@@ -107,7 +107,7 @@ impl Primitive for StringSplitV2 {
                 }
                 pieces.push(&string[start..]);
             })?;
-            finish_all(frame, results)
+            frame.finish_all(results)
         }))
     }
 }

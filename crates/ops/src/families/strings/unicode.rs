@@ -4,7 +4,7 @@ use ir::Value;
 use runtime::{Frame, Kernel};
 use tensor::{DType, Result, Tensor, bail, ensure, error};
 
-use super::column::{build, finish_all, nanos, offsets_tensor, quoted, row_splits, same_shape};
+use super::column::{build, nanos, offsets_tensor, quoted, row_splits, same_shape};
 use super::encodings::{Source, Target};
 use crate::framework::operand::require_rank;
 use crate::{Bind, Builder, Composite, Declaration, Dim, Extent, Fact, Primitive, Values};
@@ -87,7 +87,7 @@ impl Primitive for UnicodeDecodeWithOffsets {
     fn bind(self, _: &Bind) -> Result<Kernel> {
         let source = Source::named(&self.input_encoding)?;
         let errors = Errors::new(&self.errors, self.replacement_char, self.replace_control_characters)?;
-        Ok(Kernel::new(move |frame| finish_all(frame, decode_all(frame, source, errors, self.Tsplits)?)))
+        Ok(Kernel::new(move |frame| frame.finish_all(decode_all(frame, source, errors, self.Tsplits)?)))
     }
 }
 

@@ -11,7 +11,7 @@ use super::flatbuffer::Table;
 use super::tokens::{Tokenized, Tokens, vectors};
 use super::trie::Trie;
 use super::wordpiece::{Pieces, cut};
-use crate::families::strings::column::{build, finish_all, nanos, offsets_tensor, row_splits};
+use crate::families::strings::column::{build, nanos, offsets_tensor, row_splits};
 use crate::families::strings::encodings::characters;
 use crate::{Bind, Fact, Primitive};
 
@@ -82,10 +82,11 @@ impl Primitive for FastBertNormalize {
                 }
                 splits.push(offsets.len());
             }
-            finish_all(
-                frame,
-                [out, offsets_tensor(DType::I64, &offsets)?, offsets_tensor(DType::I64, &splits)?],
-            )
+            frame.finish_all([
+                out,
+                offsets_tensor(DType::I64, &offsets)?,
+                offsets_tensor(DType::I64, &splits)?,
+            ])
         }))
     }
 }
@@ -206,7 +207,7 @@ impl Primitive for FastWordpieceTokenizeWithOffsets {
             })?;
             let (ids, places) =
                 (Tensor::new(&[tokens.ids.len()], &tokens.ids)?, tokens.places(DType::I64, DType::I64)?);
-            finish_all(frame, [tokens.texts, ids].into_iter().chain(places))
+            frame.finish_all([tokens.texts, ids].into_iter().chain(places))
         }))
     }
 }

@@ -10,7 +10,7 @@ use tensor::{DType, Object, Result, StringsBuilder, Tensor, bail, ensure, error}
 use unicode_normalization::char::canonical_combining_class;
 use unicode_normalization::{self as unicode, IsNormalized, UnicodeNormalization};
 
-use crate::families::strings::column::{finish_all, map_strings, row_splits, same_shape};
+use crate::families::strings::column::{map_strings, row_splits, same_shape};
 use crate::{Bind, Dim, Extent, Fact, Primitive};
 
 #[derive(Clone, Copy, PartialEq)]
@@ -198,7 +198,7 @@ impl Primitive for NormalizeUTF8WithOffsetsMap {
                 maps.push(Some(Arc::new(OffsetsMap { changes, source_length: string.len() }) as Object));
             }
             let maps = Tensor::from_objects(DType::Variant, input.shape(), maps)?;
-            finish_all(frame, [out.finish(input.shape())?, maps])
+            frame.finish_all([out.finish(input.shape())?, maps])
         }))
     }
 }

@@ -4,9 +4,7 @@ use runtime::{Frame, Kernel};
 use tensor::{DType, Result, Tensor, ensure};
 
 use super::tokens::{Tokenized, vectors};
-use crate::families::strings::column::{
-    finish_all, offsets_tensor, quoted, row_splits, scalar_string, until_nul,
-};
+use crate::families::strings::column::{offsets_tensor, quoted, row_splits, scalar_string, until_nul};
 use crate::families::strings::encodings::characters;
 use crate::families::strings::re2::{Anchor, Cache};
 use crate::families::strings::script::script_code;
@@ -65,7 +63,7 @@ impl Primitive for RegexSplitWithOffsets {
         Ok(Kernel::new(move |frame| {
             let tokens = split_by_regex(frame, &caches)?;
             let [splits, starts, ends] = tokens.places(DType::I64, DType::I64)?;
-            finish_all(frame, [tokens.texts, starts, ends, splits])
+            frame.finish_all([tokens.texts, starts, ends, splits])
         }))
     }
 }
@@ -103,7 +101,7 @@ impl Primitive for WhitespaceTokenizeWithOffsetsV2 {
                 Ok(())
             })?;
             let places = tokens.places(DType::I64, DType::I32)?;
-            finish_all(frame, [tokens.texts].into_iter().chain(places))
+            frame.finish_all([tokens.texts].into_iter().chain(places))
         }))
     }
 }

@@ -7,7 +7,7 @@ use tensor::{DType, Result, bail};
 
 use super::tokens::{Tokenized, Tokens, vectors};
 use crate::families::state::tables::{Table, Vocabulary};
-use crate::families::strings::column::{Text, finish_all, offsets_tensor};
+use crate::families::strings::column::{Text, offsets_tensor};
 use crate::families::strings::encodings::characters;
 use crate::{Bind, Fact, Primitive};
 
@@ -117,7 +117,7 @@ impl Primitive for WordpieceTokenizeWithOffsets {
                 let lengths = Vec::from_iter(tokens.splits.windows(2).map(|row| row[1] - row[0]));
                 rows = offsets_tensor(DType::I64, &lengths)?;
             }
-            finish_all(frame, [tokens.texts, rows, starts, ends])
+            frame.finish_all([tokens.texts, rows, starts, ends])
         }))
     }
 }

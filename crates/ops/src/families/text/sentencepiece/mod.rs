@@ -14,7 +14,7 @@ use tensor::{Bool, DType, Result, Tensor, bail, ensure};
 use self::model::{Extras, Model};
 use super::tokens::{Tokenized, vectors};
 use crate::families::hashing::fingerprint::fingerprint;
-use crate::families::strings::column::{Text, build, finish_all, row_splits, same_shape};
+use crate::families::strings::column::{Text, build, row_splits, same_shape};
 use crate::framework::operand::{integer_tensor, integers};
 use crate::{Bind, Builder, Composite, Declaration, Fact, Primitive, Values};
 
@@ -85,7 +85,7 @@ impl Primitive for SentencepieceTokenizeWithOffsetsOp {
                 true => tokens.texts,
                 false => integer_tensor(self.out_type, &[tokens.ids.len()], &tokens.ids)?,
             };
-            finish_all(frame, [values].into_iter().chain(places))
+            frame.finish_all([values].into_iter().chain(places))
         }))
     }
 }
