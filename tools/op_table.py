@@ -61,11 +61,17 @@ def section(title: str, reason: str, names: set[str]) -> str:
 
 
 def main() -> None:
-    declared = set(subprocess.run([sys.argv[1], "ops"], check=True, capture_output=True, text=True).stdout.split())
+    declared = set(
+        subprocess.run([sys.argv[1], "ops"], check=True, capture_output=True, text=True).stdout.split()
+    )
     rest = cpu_ops() - declared
     rows = [
         ("Supported", "With the types and attributes of TensorFlow's CPU kernels.", cpu_ops() & declared),
-        ("Also supported", "From tensorflow-text, from optimized graphs, or without a CPU kernel.", declared - cpu_ops()),
+        (
+            "Also supported",
+            "From tensorflow-text, from optimized graphs, or without a CPU kernel.",
+            declared - cpu_ops(),
+        ),
     ]
     for family, reason, pattern in OUT_OF_SCOPE:
         names = {name for name in rest if re.fullmatch(pattern, name)}
@@ -73,9 +79,13 @@ def main() -> None:
         rest -= names
     removed = set(filter(is_removed, rest))
     rows.append(("Out of scope: deprecated", "TensorFlow itself refuses them in new graphs.", removed))
-    rows.append(("Missing", "A model could use them to answer a request, and is then refused.", rest - removed))
+    rows.append(
+        ("Missing", "A model could use them to answer a request, and is then refused.", rest - removed)
+    )
 
-    print(f"# Ops\n\nEvery op that has a CPU kernel in TensorFlow {tf.__version__}. `tools/op_table.py` writes this page.")
+    print(
+        f"# Ops\n\nEvery op that has a CPU kernel in TensorFlow {tf.__version__}. `tools/op_table.py` writes this page."
+    )
     print("`ferroflow show MODEL` names the ops of one model that are not supported.\n")
     print("| Ops | Count |\n|---|---:|")
     print("".join(f"| {title} | {len(names)} |\n" for title, _, names in rows if names))

@@ -68,7 +68,11 @@ class Generator:
             return y.shape.rank <= x.shape.rank and all(a in (1, b) for a, b in pairs)
 
         earlier = [y for y in self.visible if y is not x and fits(y)]
-        return self.pick(earlier) if earlier and self.rng.random() < 0.6 else tf.constant(self.values(self.broadcastable(x.shape)))
+        return (
+            self.pick(earlier)
+            if earlier and self.rng.random() < 0.6
+            else tf.constant(self.values(self.broadcastable(x.shape)))
+        )
 
     def unary(self, x):
         return self.pick(UNARY)(x)
@@ -97,7 +101,9 @@ class Generator:
     def branch(self, x):
         if self.depth >= 2:
             return self.unary(x)
-        flag = self.pick([lambda: self.number > 1, lambda: tf.reshape(self.data, [-1])[0] > 0, lambda: tf.constant(True)])()
+        flag = self.pick(
+            [lambda: self.number > 1, lambda: tf.reshape(self.data, [-1])[0] > 0, lambda: tf.constant(True)]
+        )()
         if self.rng.random() < 0.7:
             return tf.cond(flag, lambda: self.nested(x), lambda: self.nested(x))
         return tf.switch_case(self.number, [lambda: self.nested(x)] * 3)

@@ -5,7 +5,7 @@ use std::sync::{Mutex, PoisonError};
 use cranelift_entity::SecondaryMap;
 use hashbrown::{HashMap, HashSet};
 use ir::{Module, Op, OpData, Value};
-use ops::families::control::Flow;
+use ops::families::control::{Flow, MapRegion};
 use ops::families::graph::Const;
 use ops::{AttributeValue, Behavior, Declaration};
 use runtime::{Action, Block, Instruction, KernelSpec, Operand, Program, Register};
@@ -108,6 +108,7 @@ impl Emitter<'_> {
             Some(Flow::If) => Action::If(Box::new([region(0)?, region(1)?])),
             Some(Flow::Case) => Action::Case((0..data.regions.len()).map(region).collect::<Result<_>>()?),
             Some(Flow::While) => Action::While(Box::new([region(0)?, region(1)?])),
+            None if data.name == MapRegion::NAME => Action::Map(Box::new([region(0)?, region(1)?])),
             None => Action::Kernel(self.kernel(data).map_err(|error| error.at(&data.location))?),
         };
         self.define(&data.results, &results);

@@ -27,7 +27,8 @@ pub const LOWER: &[&str] = &[
 ];
 
 /// These change only the speed, and the rounding of floats.
-pub const OPTIMIZE: &[&str] = &["fold-constants", "cse", "dce", "pack-weights", "fuse", "dce"];
+pub const OPTIMIZE: &[&str] =
+    &["fold-constants", "cse", "dce", "pack-weights", "fuse", "dce", "tf-mlrt-while-to-map-fn"];
 
 /// Compiles the function `main`.
 pub fn compile(

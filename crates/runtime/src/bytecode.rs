@@ -51,6 +51,9 @@ pub enum Action<K = KernelSpec> {
     /// A condition and a body. The result registers start as the operands, and carry the body's results
     /// from trip to trip.
     While(Box<[Block<K>; 2]>),
+    /// A condition and a body that read only the trip's number, from the first result register, so that trips
+    /// may run at once. Each later result is a variant vector of what the body gave on each trip.
+    Map(Box<[Block<K>; 2]>),
 }
 
 /// All that is needed to make a kernel.

@@ -1,5 +1,7 @@
 //! The interpreter. It runs instructions in order on the calling thread.
 
+mod map;
+
 use std::cell::RefCell;
 use std::sync::Mutex;
 
@@ -49,6 +51,20 @@ impl Executable {
         interrupt: Interrupt,
     ) -> Result<Vec<Tensor>> {
         let _request = threads.enter();
+        self.run_block(&self.program.body, arguments, threads, interrupt, |result, recycler| {
+            recycler.detach(result)
+        })
+    }
+
+    /// Runs a block in a context of its own, whose first registers start as `arguments`.
+    fn run_block(
+        &self,
+        block: &Block<Kernel>,
+        arguments: &[Tensor],
+        threads: Threads,
+        interrupt: Interrupt,
+        export: impl Fn(Tensor, &mut Recycler) -> Result<Tensor>,
+    ) -> Result<Vec<Tensor>> {
         let (mut warm, mut cold) = (self.contexts.iter().find_map(|context| context.try_lock().ok()), None);
         let Context { registers, recycler, moving } =
             warm.as_deref_mut().unwrap_or_else(|| cold.get_or_insert_default());
@@ -57,10 +73,10 @@ impl Executable {
         registers[..arguments.len()].clone_from_slice(arguments);
         let constants = &self.program.constants;
         let frame = Frame { registers, constants, operands: &[], results: &[], recycler, threads };
-        let outcome = Machine { frame, moving, interrupt }.block(&self.program.body);
+        let outcome = Machine { executable: self, frame, moving, interrupt }.block(block);
         let recycler = recycler.get_mut();
         registers.iter_mut().for_each(|tensor| recycler.release(std::mem::take(tensor)));
-        let results = moving.drain(..).map(|result| recycler.detach(result)).collect();
+        let results = moving.drain(..).map(|result| export(result, recycler)).collect();
         outcome.and(results)
     }
 }
@@ -77,6 +93,7 @@ fn bind_block(block: Block, bind: &dyn Fn(&KernelSpec) -> Result<Kernel>) -> Res
                 Action::Case(blocks.into_iter().map(|block| bind_block(block, bind)).collect::<Result<_>>()?)
             }
             Action::While(blocks) => Action::While(pair(*blocks)?),
+            Action::Map(blocks) => Action::Map(pair(*blocks)?),
         };
         Ok(Instruction { action, operands, results, released, location })
     });
@@ -100,6 +117,7 @@ pub fn is_true(condition: &Tensor) -> Result<bool> {
 }
 
 struct Machine<'a> {
+    executable: &'a Executable,
     frame: Frame<'a>,
     /// The results of the block that has just ended, on their way to their registers.
     moving: &'a mut Vec<Tensor>,
@@ -124,6 +142,7 @@ impl<'a> Machine<'a> {
                     self.deliver(&instruction.results);
                 }
                 Action::While(blocks) => self.repeat(instruction, blocks)?,
+                Action::Map(blocks) => self.map(instruction, blocks)?,
             }
             self.release(&instruction.released);
         }
@@ -141,14 +160,18 @@ impl<'a> Machine<'a> {
         self.take_operands();
         loop {
             self.deliver(&instruction.results);
-            self.block(condition)?;
-            let goes_on = (self.interrupt)().and_then(|()| is_true(&self.moving[0]));
-            self.moving.clear();
-            if !goes_on.map_err(|error| error.at(&instruction.location))? {
+            if !self.goes_on(instruction, condition)? {
                 return Ok(());
             }
             self.block(body)?;
         }
+    }
+
+    fn goes_on(&mut self, instruction: &Instruction<Kernel>, condition: &'a Block<Kernel>) -> Result<bool> {
+        self.block(condition)?;
+        let goes_on = (self.interrupt)().and_then(|()| is_true(&self.moving[0]));
+        self.moving.clear();
+        goes_on.map_err(|error| error.at(&instruction.location))
     }
 
     fn take_operands(&mut self) {

@@ -63,6 +63,15 @@ def overrun(x):
     )
 
 
+def lookups(table, indices):
+    """Each trip has enough work to be given to a thread."""
+
+    def look_up(index):
+        return tf.reduce_mean(tf.sin(tf.gather(table, index) * tf.range(4000.0) / 4000))
+
+    return tf.map_fn(look_up, indices, fn_output_signature=tf.float32)
+
+
 def cases(draw):
     for flag in (True, False):
         yield graph("branch", branch, flag, draw(2, 3), draw(2, 3))
@@ -77,3 +86,6 @@ def cases(draw):
         yield graph("growing", growing, draw(1, 9), i32(trips))
         yield graph("guarded", guarded, draw(2), i32(trips))
     yield refused(graph("overrun", overrun, draw(4)))
+    for count in (0, 1, 2, 33, 70):
+        yield graph("map", lookups, draw(5), draw.integers(0, 5, count))
+    yield refused(graph("map", lookups, draw(5), i32([0, 1, 2, 9, 3])))

@@ -10,6 +10,7 @@ mod freeze;
 mod fuse;
 mod graph_pruning;
 mod inline;
+mod map;
 mod pack;
 mod references;
 mod regions;
@@ -59,6 +60,7 @@ pub const PASSES: &[Pass] = &[
     Pass { name: "tf-executor-graph-pruning", run: graph_pruning::run },
     Pass { name: "tf-executor-to-functional-conversion", run: executor_to_functional::run },
     Pass { name: "tf-functional-control-flow-to-regions", run: regions::from_functions },
+    Pass { name: "tf-mlrt-while-to-map-fn", run: map::run },
 ];
 
 /// Runs the passes with these names, in order.

@@ -4,6 +4,7 @@ use ir::{Block, Module, Op, Value};
 use runtime::Kernel;
 use tensor::{Bool, DType, Result, Tensor};
 
+use crate::framework::operand::integer;
 use crate::{Bind, Contents, Declaration, Fact, Primitive, Symbol};
 
 macro_rules! functional_forms {
@@ -60,6 +61,30 @@ op! {
 op! {
     intrinsic tf.Yield(operands: [T]) -> ();
     effects: Write;
+}
+
+op! {
+    /// A loop over trips 0, 1, 2... that may run at once. Its regions, a condition and a body, take the trip's
+    /// number. For each value that the body yields, it gives a vector that [`MapItem`] reads.
+    intrinsic ff.MapRegion() -> (trip: int32, items: [Types]);
+}
+
+op! {
+    primitive ff.MapItem(items: variant, trip: int32) -> (item: dtype);
+    attrs { dtype: DType }
+}
+
+impl Primitive for MapItem {
+    fn infer(&self, _: &[&Fact], _: &mut [Fact]) -> Option<()> {
+        None
+    }
+
+    fn bind(self, _: &Bind) -> Result<Kernel> {
+        Ok(Kernel::new(|frame| {
+            let trip = integer(frame.input(1))? as usize;
+            frame.finish(frame.input(0).clone().subrange(trip, &[])?.object::<Tensor>()?.clone())
+        }))
+    }
 }
 
 /// What an op does with its regions. Such an op has no effects but those of the ops in them.
@@ -136,5 +161,5 @@ formulas! {
 
 family! {
     If, Case, While, StatelessIf, StatelessCase, StatelessWhile, IfRegion, CaseRegion, WhileRegion, Yield, Dead,
-    ToBool, FakeParam,
+    ToBool, FakeParam, MapRegion, MapItem,
 }
