@@ -11,36 +11,60 @@ from tensorflow.python.framework import kernels, op_def_registry
 # Each op that is not supported goes under the first family whose pattern it matches whole.
 OUT_OF_SCOPE = [
     (
-        "Input pipelines",
+        "input pipelines",
         "They feed training. A served model gets its inputs from the request.",
-        r".*(Dataset|Iterator|Reader|Queue|Barrier|Stage|Unstage|StatsAggregator|ThreadPool|Dummy).*"
-        r"|(Ordered)?Map(Clear|Peek|Size|IncompleteSize|Defun)|.*(MemoryCache|SeedGenerator)|RecordInput"
-        r"|(C|Unc)ompressElement|ComputeBatchSize|GetElementAtIndex|GetOptions|WindowOp|Skipgram",
+        (
+            r".*(Dataset|Iterator|Reader|Queue|Barrier|Stage|Unstage|StatsAggregator|ThreadPool|Dummy).*"
+            r"|(Ordered)?Map(Clear|Peek|Size|IncompleteSize|Defun)|.*(MemoryCache|SeedGenerator)|RecordInput"
+            r"|(C|Unc)ompressElement|ComputeBatchSize|GetElementAtIndex|GetOptions|WindowOp|Skipgram"
+        ),
     ),
     (
-        "Other devices and machines",
+        "other devices and machines",
         "A model runs in one process, on the CPU.",
-        r".*(TPU|Xla|Collective|Rpc|Nccl|DTensor|Relayout|Mesh|Infeed|Outfeed).*|Send|Recv|RemoteCall|Copy(Host)?"
-        r"|SyncDevice|CheckPinned|DistributedSave|HostConst|.*SessionHandle.*|.*SessionTensor",
+        (
+            r".*(TPU|Xla|Collective|Rpc|Nccl|DTensor|Relayout|Mesh|Infeed|Outfeed).*|Send|Recv|RemoteCall|Copy(Host)?"
+            r"|SyncDevice|CheckPinned|DistributedSave|HostConst|.*SessionHandle.*|.*SessionTensor"
+        ),
     ),
     (
-        "Summaries and debugging",
+        "summaries and debugging",
         "They write logs for TensorBoard and tfdbg, and no answer depends on them.",
-        r".*Summary.*|Debug.*|ImportEvent|DumpTensor|Abort|Timestamp|Fact|FileSystemSetConfiguration"
-        r"|CalibrationStatisticsSaver|CustomAggregator",
+        (
+            r".*Summary.*|Debug.*|ImportEvent|DumpTensor|Abort|Timestamp|Fact|FileSystemSetConfiguration"
+            r"|CalibrationStatisticsSaver|CustomAggregator"
+        ),
     ),
     ("Python callbacks", "They call into the process that built the graph.", r".*PyFunc.*"),
     (
-        "Training alone",
+        "training alone",
         "Fine-tuning has the common gradients and optimizers; these serve large-scale or special training.",
-        r".*(Grad|Backprop|Accumulator|Apply|CandidateSampler|Sdca|TensorsMap|DistortedBoundingBox).*"
-        r"|ComputeAccidentalHits|NegTrain|KMC2.*|Kmeans.*|.*Remap.*|CTCLoss|.*MutexLock|MutexV2|RandomCrop"
-        r"|Fractional.*|StochasticCastToInt|RandomIndexShuffle",
+        (
+            r".*(Grad|Backprop|Accumulator|Apply|CandidateSampler|Sdca|TensorsMap|DistortedBoundingBox).*"
+            r"|ComputeAccidentalHits|NegTrain|KMC2.*|Kmeans.*|.*Remap.*|CTCLoss|.*MutexLock|MutexV2|RandomCrop"
+            r"|Fractional.*|StochasticCastToInt|RandomIndexShuffle"
+        ),
     ),
     (
         "oneDNN's quantized fusions",
         "Only graphs that Intel's tools have rewritten hold them.",
         r"Quantized(Conv2D|DepthwiseConv2D|MatMul)\w*|Requantiz\w*PerChannel",
+    ),
+    (
+        "older forms",
+        "TensorFlow has long written newer ops in their place, and those are supported.",
+        r"Save(Slices)?|Restore(Slice)?|Stack(Close|Pop|Push)?|TensorArrayConcatV2|Batch|Unbatch|RefSelect|For",
+    ),
+    ("uniform quantization", "Only the output of TensorFlow's own quantizer holds them.", r"Uniform\w*"),
+    (
+        "CSR matrices",
+        "Only `tf.linalg.sparse`, which is not public, writes them.",
+        r".*CSR.*|SparseMatrix\w*",
+    ),
+    (
+        "other encodings",
+        "They need protobuf reflection, JSON mapping or a JPEG XL decoder. Send a `tf.Example`, JPEG or PNG.",
+        r"DecodeProtoV2|EncodeProto|DecodeJSONExample|DecodeJxl",
     ),
 ]
 
@@ -66,7 +90,11 @@ def main() -> None:
     )
     rest = cpu_ops() - declared
     rows = [
-        ("Supported", "With the types and attributes of TensorFlow's CPU kernels.", cpu_ops() & declared),
+        (
+            "Supported",
+            "[models.md](models.md) lists the few types and attributes that are refused.",
+            cpu_ops() & declared,
+        ),
         (
             "Also supported",
             "From tensorflow-text, from optimized graphs, or without a CPU kernel.",
@@ -75,13 +103,11 @@ def main() -> None:
     ]
     for family, reason, pattern in OUT_OF_SCOPE:
         names = {name for name in rest if re.fullmatch(pattern, name)}
-        rows.append((f"Out of scope: {family[0].lower()}{family[1:]}", reason, names))
+        rows.append((f"Out of scope: {family}", reason, names))
         rest -= names
     removed = set(filter(is_removed, rest))
     rows.append(("Out of scope: deprecated", "TensorFlow itself refuses them in new graphs.", removed))
-    rows.append(
-        ("Missing", "A model could use them to answer a request, and is then refused.", rest - removed)
-    )
+    rows.append(("Missing", "Rare ops that a request could need. Such a model is refused.", rest - removed))
 
     print(
         f"# Ops\n\nEvery op that has a CPU kernel in TensorFlow {tf.__version__}. `tools/op_table.py` writes this page."

@@ -2,10 +2,10 @@
 
 import pytest
 import tensorflow as tf
-from cases import difference
 from random_graphs import Generator, v1
 
 import ferroflow
+from cases import difference
 
 BATCH = 100
 
