@@ -104,7 +104,7 @@ impl Split {
         let moved = HashSet::<Op>::from_iter(self.independent.iter().copied());
         module[regions[1]].ops = self.independent;
         module.append(regions[1], plain(Yield::NAME, &self.items, Attributes::default()), []);
-        replace_in(module, regions[1], &inside);
+        inside.apply_within(module, regions[1]);
         let vectors = self.items.iter().map(|_| Type::unranked(DType::Variant));
         let map = module.append(
             block,
@@ -124,14 +124,8 @@ impl Split {
             outside.insert(&[item], &module[read].results);
         }
         module[body].ops.extend(staying.into_iter().filter(|op| !moved.contains(op)));
-        replace_in(module, body, &outside);
+        outside.apply_within(module, body);
     }
-}
-
-fn replace_in(module: &mut Module, block: Block, replacements: &Replacements) {
-    let mut ops = Vec::new();
-    module.walk(block, &mut |op| ops.push(op));
-    ops.into_iter().for_each(|op| replacements.apply(&mut module[op]));
 }
 
 /// Whether a region has no effects, and no loop that would need interrupting.

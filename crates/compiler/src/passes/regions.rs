@@ -93,12 +93,9 @@ fn forward(module: &mut Module, block: Block, replacements: &mut Replacements) {
             let arguments = regions.iter().filter_map(|&region| module[region].arguments.get(index));
             arguments.for_each(|&argument| replacements.insert(&[argument], &[value]));
         }
-        let mut nested = Vec::new();
-        regions
-            .iter()
-            .filter(|_| flow == Flow::While)
-            .for_each(|&region| module.walk(region, &mut |op| nested.push(op)));
-        nested.into_iter().for_each(|op| replacements.apply(&mut module[op]));
+        if flow == Flow::While {
+            regions.iter().for_each(|&region| replacements.apply_within(module, region));
+        }
     }
 }
 

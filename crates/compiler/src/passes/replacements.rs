@@ -1,7 +1,7 @@
 //! What stands in for values. The IR has no use lists, so a pass applies this to each op that it sweeps.
 
 use cranelift_entity::SecondaryMap;
-use ir::{OpData, Value};
+use ir::{Block, Module, OpData, Value};
 
 #[derive(Default)]
 pub struct Replacements(SecondaryMap<Value, Option<Value>>);
@@ -14,5 +14,12 @@ impl Replacements {
 
     pub fn apply(&self, op: &mut OpData) {
         op.operands.iter_mut().for_each(|operand| *operand = self.0[*operand].unwrap_or(*operand));
+    }
+
+    /// Applies to every op of `block`, those in its regions included.
+    pub fn apply_within(&self, module: &mut Module, block: Block) {
+        let mut ops = Vec::new();
+        module.walk(block, &mut |op| ops.push(op));
+        ops.into_iter().for_each(|op| self.apply(&mut module[op]));
     }
 }
