@@ -3,6 +3,7 @@
 mod bench;
 mod inputs;
 mod model;
+mod opt;
 mod run;
 mod show;
 mod summary;
@@ -23,6 +24,8 @@ enum Command {
     Show(show::Args),
     /// Time a model on given or made-up inputs
     Bench(bench::Args),
+    /// Verify MLIR text, run passes on it and print it
+    Opt(opt::Args),
     /// List the supported ops
     Ops,
 }
@@ -32,6 +35,7 @@ fn main() -> ExitCode {
         Command::Run(args) => run::run(&args),
         Command::Show(args) => show::show(&args),
         Command::Bench(args) => bench::bench(&args),
+        Command::Opt(args) => opt::opt(&args),
         Command::Ops => Ok(terminal::lines(ferroflow::supported_ops().into_iter().map(String::from))),
     };
     match report.and_then(|report| terminal::print(&report)) {

@@ -33,7 +33,12 @@ pub fn print(text: &str) -> Result<()> {
     }
 }
 
-pub fn print_error(error: &Error) {
+/// Prints to standard error.
+pub fn log(text: &str) {
     // There is nowhere left to report a failure of this.
-    let _ = writeln!(io::stderr(), "error: {}", escape(&error.to_string(), |c| c == '\n'));
+    let _ = io::stderr().write_all(escape(text, |c| c == '\n').as_bytes());
+}
+
+pub fn print_error(error: &Error) {
+    log(&format!("error: {error}\n"));
 }

@@ -1,6 +1,7 @@
 //! From a TensorFlow graph to bytecode: import, passes and emission.
 
 mod emit;
+mod hint;
 pub mod import;
 mod order;
 pub mod passes;

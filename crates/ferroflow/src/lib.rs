@@ -14,6 +14,7 @@
 
 mod checkpoints;
 mod function;
+pub mod mlir;
 mod model;
 mod plans;
 mod premises;

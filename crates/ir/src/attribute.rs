@@ -43,6 +43,15 @@ impl Attribute {
         if let Self::Int(value, _) = self { Some(*value) } else { None }
     }
 
+    /// The bits of an integer or a float in its own type.
+    pub(crate) fn bits(&self) -> Option<u64> {
+        match *self {
+            Self::Int(value, _) => Some(value as u64),
+            Self::Float(bits, dtype) => Some(crate::spelling::float_to_bits(f64::from_bits(bits), dtype)),
+            _ => None,
+        }
+    }
+
     pub fn as_str(&self) -> Option<&str> {
         if let Self::String(bytes) = self { str::from_utf8(bytes).ok() } else { None }
     }

@@ -12,9 +12,10 @@ mod types;
 mod verify;
 
 pub use attribute::{Attribute, Attributes};
-pub use dialects::tf_executor;
+pub use dialects::{mlrt, tf_executor, tf_mlrt};
 pub use module::{Block, BlockData, Location, Module, Op, OpData, Origin, Value, ValueData};
-pub use parse::parse;
+pub use parse::{parse, read, read_sections, with_source_line};
+pub use print::Style;
 pub use types::{FunctionType, Type};
 pub use verify::verify;
 

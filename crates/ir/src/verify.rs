@@ -4,11 +4,18 @@ use cranelift_entity::SecondaryMap;
 use hashbrown::HashMap;
 use tensor::{Error, Result, bail, ensure, error};
 
-use crate::dialects::{self, OpForm};
-use crate::{Attribute, Block, FunctionType, MAX_NESTING, Module, OpData, Origin, Type, Value};
+use crate::dialects::{self, Known};
+use crate::{Attribute, Block, FunctionType, MAX_NESTING, Module, Op, OpData, Origin, Type, Value};
 
 /// Finds the first broken rule, and names the op that breaks it with its location.
 pub fn verify(module: &Module) -> Result<()> {
+    find_fault(module).map_err(|(op, error)| error.at(&module[op].location))
+}
+
+/// An op, and the rule that it breaks.
+type Fault = (Op, Error);
+
+pub(crate) fn find_fault(module: &Module) -> Result<(), Fault> {
     let mut verifier = Verifier {
         module,
         parents: Vec::new(),
@@ -54,9 +61,33 @@ impl<'a> Verifier<'a> {
         let Some(name) = op.attributes.get(attribute).and_then(Attribute::as_symbol) else {
             bail!("needs a function as its attribute {attribute:?}");
         };
-        let callee = self.symbols.last().and_then(|symbols| symbols.get(name.as_str()));
-        let ty = callee.and_then(|callee| callee.function_type());
+        self.function(name)
+    }
+
+    /// The symbol with this name in the innermost module.
+    pub fn symbol(&self, name: &str) -> Option<&'a OpData> {
+        self.symbols.last()?.get(name).copied()
+    }
+
+    fn function(&self, name: &str) -> Result<&'a FunctionType> {
+        let ty = self.symbol(name).and_then(OpData::function_type);
         ty.ok_or_else(|| error!(InvalidArgument, "calls @{name}, but there is no such function"))
+    }
+
+    /// The name and the type of each function that an attribute of `op` names, alone or in an array.
+    pub fn callees<'o>(&self, op: &'o OpData, attribute: &str) -> Result<Vec<(&'o str, &'a FunctionType)>> {
+        let Some(attribute) = op.attributes.get(attribute) else { return Ok(Vec::new()) };
+        let names = attribute.as_array().unwrap_or(std::slice::from_ref(attribute));
+        let names = names.iter().filter_map(Attribute::as_symbol);
+        names.map(|name| Ok((name.as_str(), self.function(name)?))).collect()
+    }
+
+    /// Checks that each function which an attribute of `op` names takes and gives exactly such values.
+    pub fn calls(&self, op: &OpData, attribute: &str, arguments: &[Value], results: &[Value]) -> Result<()> {
+        self.callees(op, attribute)?.into_iter().try_for_each(|(name, ty)| {
+            self.same_types("argument", arguments, &format!("@{name}"), &ty.inputs)?;
+            self.same_types("result", results, &format!("@{name}"), &ty.results)
+        })
     }
 
     /// Checks that `values`, which are the op's `role`s, have exactly the types that `owner` declares.
@@ -79,7 +110,7 @@ impl<'a> Verifier<'a> {
         Ok(())
     }
 
-    fn block(&mut self, block: Block, is_module: bool) -> Result<()> {
+    fn block(&mut self, block: Block, is_module: bool) -> Result<(), Fault> {
         let module = self.module;
         let ops = &module[block].ops;
         if is_module {
@@ -87,12 +118,13 @@ impl<'a> Verifier<'a> {
         }
         for (position, &op) in ops.iter().enumerate() {
             let (data, form) = (&module[op], dialects::find(&module[op].name));
-            self.before_regions(data, form, position + 1 == ops.len()).map_err(|error| blame(data, error))?;
-            self.regions(data, form.is_some_and(|form| form.is_isolated))?;
-            let checked = form.map_or(Ok(()), |form| (form.verify)(self, data));
+            self.before_regions(data, form, position + 1 == ops.len())
+                .map_err(|error| blame(module, op, error))?;
+            self.regions(op, form.is_some_and(|form| form.is_isolated))?;
+            let checked = form.map_or(Ok(()), |form| form.check(self, data));
             let defined =
                 checked.and_then(|()| self.define(&data.results, |index| Origin::Result(op, index)));
-            defined.map_err(|error| blame(data, error))?;
+            defined.map_err(|error| blame(module, op, error))?;
         }
         for &value in ops.iter().flat_map(|&op| &module[op].results).chain(&module[block].arguments) {
             self.values[value].depth = None;
@@ -103,7 +135,7 @@ impl<'a> Verifier<'a> {
         Ok(())
     }
 
-    fn before_regions(&mut self, op: &OpData, form: Option<&OpForm>, is_last: bool) -> Result<()> {
+    fn before_regions(&mut self, op: &OpData, form: Option<&Known>, is_last: bool) -> Result<()> {
         ensure!(!op.name.is_empty(), "was erased, but still stands in a block");
         let is_too_deep = self.parents.len() == MAX_NESTING && !op.regions.is_empty();
         ensure!(!is_too_deep, ResourceExhausted, "nests deeper than the limit of {MAX_NESTING}");
@@ -121,17 +153,17 @@ impl<'a> Verifier<'a> {
         Ok(())
     }
 
-    fn regions(&mut self, op: &'a OpData, is_isolated: bool) -> Result<()> {
-        let outer = self.isolation;
-        self.parents.push(op);
+    fn regions(&mut self, op: Op, is_isolated: bool) -> Result<(), Fault> {
+        let (module, outer) = (self.module, self.isolation);
+        self.parents.push(&module[op]);
         if is_isolated {
             self.isolation = self.parents.len();
         }
-        for &region in &op.regions {
+        for &region in &module[op].regions {
             let defined =
                 self.define(&self.module[region].arguments, |index| Origin::Argument(region, index));
-            defined.map_err(|error| blame(op, error))?;
-            self.block(region, op.name == Module::NAME)?;
+            defined.map_err(|error| blame(module, op, error))?;
+            self.block(region, module[op].name == Module::NAME)?;
         }
         self.parents.pop();
         self.isolation = outer;
@@ -139,21 +171,19 @@ impl<'a> Verifier<'a> {
     }
 }
 
-fn symbol_table(module: &Module, block: Block) -> Result<HashMap<&str, &OpData>> {
+fn symbol_table(module: &Module, block: Block) -> Result<HashMap<&str, &OpData>, Fault> {
     let mut symbols = HashMap::new();
-    for op in module[block].ops.iter().map(|&op| &module[op]) {
-        if let Some(name) = op.symbol_name()
-            && let Some(first) = symbols.insert(name, op)
+    for &op in &module[block].ops {
+        if let Some(name) = module[op].symbol_name()
+            && let Some(first) = symbols.insert(name, &module[op])
         {
-            return Err(blame(
-                op,
-                error!(InvalidArgument, "defines @{name} again, after {}", first.location),
-            ));
+            let error = error!(InvalidArgument, "defines @{name} again, after {}", first.location);
+            return Err(blame(module, op, error));
         }
     }
     Ok(symbols)
 }
 
-fn blame(op: &OpData, error: Error) -> Error {
-    Error::new(error.code(), format!("{}: {} {}", op.location, op.name, error.message()))
+fn blame(module: &Module, op: Op, error: Error) -> Fault {
+    (op, Error::new(error.code(), format!("{} {}", module[op].name, error.message())))
 }

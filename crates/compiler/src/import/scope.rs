@@ -92,22 +92,8 @@ impl<'g> Scope<'g> {
     }
 
     fn unknown(&self, name: &str) -> Error {
-        /// Comparing takes the product of the lengths, so only the ends of long names are compared.
-        fn tail(name: &str) -> String {
-            name[name.floor_char_boundary(name.len().saturating_sub(64))..].to_lowercase()
-        }
-        let wanted = tail(name);
-        let likeness = |other: String| {
-            let floor = if other.contains(&wanted) { 0.5 } else { 0.0 };
-            floor + strsim::normalized_damerau_levenshtein(&wanted, &other)
-        };
-        let scored = self.nodes.iter().map(|node| (likeness(tail(&node.name)), &node.name));
-        let mut near: Vec<_> = scored.filter(|(score, _)| *score >= 0.5).collect();
-        near.sort_by(|a, b| b.0.total_cmp(&a.0));
-        match Vec::from_iter(near.iter().take(3).map(|(_, name)| name))[..] {
-            [] => error!(NotFound, "the graph has no node {name:?}"),
-            ref near => error!(NotFound, "the graph has no node {name:?}; the nearest names are {near:?}"),
-        }
+        let hint = crate::hint::nearest(name, self.nodes.iter().map(|node| node.name.as_str()));
+        error!(NotFound, "the graph has no node {name:?}{hint}")
     }
 
     /// Names the function, if this is one, in an error.

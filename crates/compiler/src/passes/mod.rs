@@ -38,38 +38,93 @@ pub struct Context<'a> {
 
 pub struct Pass {
     pub name: &'static str,
+    pub summary: &'static str,
     pub run: fn(&mut Module, &Context) -> Result<()>,
 }
 
 pub const PASSES: &[Pass] = &[
-    Pass { name: "cse", run: cse::run },
-    Pass { name: "dce", run: dce::run },
-    Pass { name: "expand", run: expand::run },
-    Pass { name: "fold-constants", run: simplify::fold_constants },
-    Pass { name: "forward-invariants", run: regions::forward_invariants },
-    Pass { name: "freeze-variables", run: freeze::run },
-    Pass { name: "fuse", run: fuse::run },
-    Pass { name: "infer-shapes", run: simplify::infer_shapes },
-    Pass { name: "inline", run: inline::run },
-    Pass { name: "name-random-streams", run: streams::run },
-    Pass { name: "pack-weights", run: pack::run },
-    Pass { name: "plan-buffers", run: buffers::run },
-    Pass { name: "symbol-dce", run: symbol_dce::run },
-    Pass { name: "tf-convert-ref-variables", run: references::run },
-    Pass { name: "tf-executor-control-flow-to-regions", run: dataflow::run },
-    Pass { name: "tf-executor-graph-pruning", run: graph_pruning::run },
-    Pass { name: "tf-executor-to-functional-conversion", run: executor_to_functional::run },
-    Pass { name: "tf-functional-control-flow-to-regions", run: regions::from_functions },
-    Pass { name: "tf-mlrt-while-to-map-fn", run: map::run },
+    Pass { name: "cse", summary: "Replace each pure op by an equal one before it", run: cse::run },
+    Pass { name: "dce", summary: "Drop ops that write nothing and whose results are unused", run: dce::run },
+    Pass { name: "expand", summary: "Replace composite ops with primitives", run: expand::run },
+    Pass {
+        name: "fold-constants",
+        summary: "Compute ops on constants, and apply each op's simplifications",
+        run: simplify::fold_constants,
+    },
+    Pass {
+        name: "forward-invariants",
+        summary: "Take unchanged values out of loops",
+        run: regions::forward_invariants,
+    },
+    Pass {
+        name: "freeze-variables",
+        summary: "Turn variables that are only read into constants",
+        run: freeze::run,
+    },
+    Pass {
+        name: "fuse",
+        summary: "Join elementwise ops and row reductions into tile programs",
+        run: fuse::run,
+    },
+    Pass { name: "infer-shapes", summary: "Refine the type of each result", run: simplify::infer_shapes },
+    Pass { name: "inline", summary: "Replace calls with their functions' bodies", run: inline::run },
+    Pass {
+        name: "name-random-streams",
+        summary: "Name the sequence of each seeded random op",
+        run: streams::run,
+    },
+    Pass { name: "pack-weights", summary: "Pack the constant weights of products", run: pack::run },
+    Pass {
+        name: "plan-buffers",
+        summary: "Give each value a register, and find its last use",
+        run: buffers::run,
+    },
+    Pass { name: "symbol-dce", summary: "Drop unused private symbols", run: symbol_dce::run },
+    Pass {
+        name: "tf-convert-ref-variables",
+        summary: "Turn TF1 references into resources",
+        run: references::run,
+    },
+    Pass {
+        name: "tf-executor-control-flow-to-regions",
+        summary: "Turn Switch, Merge and frames into branches and loops",
+        run: dataflow::run,
+    },
+    Pass {
+        name: "tf-executor-graph-pruning",
+        summary: "Drop the nodes that a graph's fetch does not reach",
+        run: graph_pruning::run,
+    },
+    Pass {
+        name: "tf-executor-to-functional-conversion",
+        summary: "Unwrap graphs and islands",
+        run: executor_to_functional::run,
+    },
+    Pass {
+        name: "tf-functional-control-flow-to-regions",
+        summary: "Turn If, Case and While into their region forms",
+        run: regions::from_functions,
+    },
+    Pass {
+        name: "tf-mlrt-while-to-map-fn",
+        summary: "Turn loops with independent trips into maps",
+        run: map::run,
+    },
 ];
+
+pub fn find(name: &str) -> Result<&'static Pass> {
+    PASSES.iter().find(|pass| pass.name == name).ok_or_else(|| {
+        error!(
+            NotFound,
+            "there is no pass {name:?}{}",
+            crate::hint::nearest(name, PASSES.iter().map(|pass| pass.name))
+        )
+    })
+}
 
 /// Runs the passes with these names, in order.
 pub fn run(module: &mut Module, names: &[&str], cx: &Context) -> Result<()> {
-    for name in names {
-        let pass = PASSES.iter().find(|pass| pass.name == *name);
-        (pass.ok_or_else(|| error!(NotFound, "there is no pass {name:?}"))?.run)(module, cx)?;
-    }
-    Ok(())
+    names.iter().try_for_each(|name| (find(name)?.run)(module, cx))
 }
 
 /// Calls `change` on the body of each function, and then brings the function's type up to date.

@@ -4,21 +4,27 @@
 
 mod builtin;
 mod func;
+pub mod mlrt;
+pub(crate) mod signature;
+mod syntax;
 mod tf;
 pub mod tf_executor;
+pub mod tf_mlrt;
 
-use std::ops::RangeInclusive;
+use std::ops::{Deref, RangeInclusive};
 use std::sync::LazyLock;
 
 use hashbrown::HashMap;
 use tensor::Result;
 
+use self::signature::Signature;
+use self::syntax::Syntax;
 use crate::parse::Parser;
 use crate::print::Printer;
 use crate::verify::Verifier;
-use crate::{OpData, Type};
+use crate::{Name, OpData, Type};
 
-const DIALECTS: &[&[OpForm]] = &[builtin::OPS, func::OPS, tf::OPS, tf_executor::OPS];
+const DIALECTS: &[&[OpForm]] = &[builtin::OPS, func::OPS, mlrt::OPS, tf::OPS, tf_executor::OPS, tf_mlrt::OPS];
 
 /// Reads what follows the op's name into the op, and returns the types of its results.
 type Parse = fn(&mut Parser, &mut OpData) -> Result<Vec<Type>>;
@@ -31,10 +37,14 @@ type Printed<'p, 'a> = Option<&'p mut Printer<'a>>;
 /// Its message continues a sentence that starts with the op's name.
 type Verify = fn(&Verifier, &OpData) -> Result<()>;
 
+/// A row of a dialect's table.
 pub(crate) struct OpForm {
-    pub name: &'static str,
-    pub syntax: Option<(Parse, Print)>,
-    pub verify: Verify,
+    /// `tfrt.add.{i32,f32}` declares an op for each choice. In its signature, `T` is the first one made.
+    pattern: &'static str,
+    declaration: Option<&'static str>,
+    template: &'static str,
+    by_hand: Option<(Parse, Print)>,
+    rules: Verify,
     pub regions: RangeInclusive<usize>,
     pub is_terminator: bool,
     /// Whether its regions cannot use values from outside.
@@ -42,12 +52,36 @@ pub(crate) struct OpForm {
 }
 
 impl OpForm {
-    const fn generic(name: &'static str, verify: Verify) -> Self {
-        Self { name, syntax: None, verify, regions: 0..=0, is_terminator: false, is_isolated: false }
+    const fn generic(pattern: &'static str, rules: Verify) -> Self {
+        Self {
+            pattern,
+            declaration: None,
+            template: "",
+            by_hand: None,
+            rules,
+            regions: 0..=0,
+            is_terminator: false,
+            is_isolated: false,
+        }
     }
 
-    const fn custom(name: &'static str, parse: Parse, print: Print, verify: Verify) -> Self {
-        Self { syntax: Some((parse, print)), ..Self::generic(name, verify) }
+    /// An op with a [`signature`] and a [`syntax`]. If the syntax is empty, it has only the generic form.
+    const fn declared(pattern: &'static str, signature: &'static str, template: &'static str) -> Self {
+        Self { template, ..Self::generic(pattern, |_, _| Ok(())) }.signature(signature)
+    }
+
+    /// An op whose syntax no template can express.
+    const fn custom(pattern: &'static str, parse: Parse, print: Print, rules: Verify) -> Self {
+        Self { by_hand: Some((parse, print)), ..Self::generic(pattern, rules) }
+    }
+
+    const fn signature(self, signature: &'static str) -> Self {
+        Self { declaration: Some(signature), ..self }
+    }
+
+    /// Further rules, which are checked only once the op fits its signature.
+    const fn verify(self, rules: Verify) -> Self {
+        Self { rules, ..self }
     }
 
     const fn regions(self, regions: RangeInclusive<usize>) -> Self {
@@ -63,10 +97,75 @@ impl OpForm {
     }
 }
 
-pub(crate) fn find(name: &str) -> Option<&'static OpForm> {
-    static FORMS: LazyLock<HashMap<&str, &OpForm>> =
-        LazyLock::new(|| DIALECTS.iter().copied().flatten().map(|form| (form.name, form)).collect());
-    FORMS.get(name).copied()
+/// One op of a table, with its declarations read.
+pub(crate) struct Known {
+    pub name: Name,
+    form: &'static OpForm,
+    pub signature: Option<Signature>,
+    syntax: Option<Syntax>,
+}
+
+impl Deref for Known {
+    type Target = OpForm;
+
+    fn deref(&self) -> &OpForm {
+        self.form
+    }
+}
+
+impl Known {
+    fn new(form: &'static OpForm, name: String, variant: &'static str) -> Self {
+        let signature = form.declaration.map(|text| Signature::new(text, variant));
+        let syntax = signature.as_ref().filter(|_| !form.template.is_empty());
+        let syntax = syntax.map(|signature| Syntax::new(form.template, signature));
+        Self { name: name.into(), form, signature, syntax }
+    }
+
+    pub fn has_syntax(&self) -> bool {
+        self.by_hand.is_some() || self.syntax.is_some()
+    }
+
+    /// See [`Parse`]. The op must have a syntax.
+    pub fn parse(&self, p: &mut Parser, op: &mut OpData) -> Result<Vec<Type>> {
+        match (self.by_hand, &self.syntax, &self.signature) {
+            (Some((parse, _)), ..) => parse(p, op),
+            (_, Some(syntax), Some(signature)) => syntax.parse(signature, p, op),
+            _ => unreachable!("{} has no syntax", self.name),
+        }
+    }
+
+    /// See [`Print`].
+    pub fn print<'p, 'a>(&self, p: &'p mut Printer<'a>, op: &OpData) -> Printed<'p, 'a> {
+        self.regions.contains(&op.regions.len()).then_some(())?;
+        match self.by_hand {
+            Some((_, print)) => print(p, op),
+            None => self.syntax.as_ref()?.print(self.signature.as_ref()?, p, op),
+        }
+    }
+
+    pub fn check(&self, v: &Verifier, op: &OpData) -> Result<()> {
+        self.signature.as_ref().map_or(Ok(()), |signature| signature.verify(v, op))?;
+        (self.rules)(v, op)
+    }
+}
+
+/// Each name that a pattern stands for, with the first choice that was made for it.
+fn expand(pattern: &'static str) -> Vec<(String, &'static str)> {
+    let Some((head, rest)) = pattern.split_once('{') else { return vec![(pattern.into(), "")] };
+    let (choices, tail) = rest.split_once('}').expect("braces are balanced");
+    let names =
+        |choice| expand(tail).into_iter().map(move |(tail, _)| (format!("{head}{choice}{tail}"), choice));
+    choices.split(',').map(str::trim).flat_map(names).collect()
+}
+
+pub(crate) fn find(name: &str) -> Option<&'static Known> {
+    static KNOWN: LazyLock<HashMap<Name, Known>> = LazyLock::new(|| {
+        let ops = DIALECTS.iter().copied().flatten().flat_map(|form| {
+            expand(form.pattern).into_iter().map(move |(name, variant)| Known::new(form, name, variant))
+        });
+        ops.map(|op| (op.name.clone(), op)).collect()
+    });
+    KNOWN.get(name)
 }
 
 /// Whether an op only declares something, as a function does.

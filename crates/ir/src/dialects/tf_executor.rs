@@ -44,8 +44,6 @@ pub(super) const OPS: &[OpForm] = &[
 ];
 
 const DEFAULT_PARALLEL_ITERATIONS: i64 = 10;
-/// More than a result takes in memory, with the copies of its type that are made on the way.
-const BYTES_PER_RESULT: usize = 1024;
 
 /// The values before the first control.
 fn data<'v>(module: &Module, values: &'v [Value]) -> &'v [Value] {
@@ -170,7 +168,7 @@ fn print_island<'p, 'a>(p: &'p mut Printer<'a>, op: &OpData) -> Printed<'p, 'a> 
     // `wraps` has room for one location and one set of attributes.
     if let [wrapped, _] = module[body].ops[..]
         && module[wrapped].results[..] == last.operands[..]
-        && (op.location == module[wrapped].location || op.location == Location::Unknown && !p.with_locations)
+        && (op.location == module[wrapped].location || op.location == Location::Unknown && !p.style.locations)
         && op.attributes.is_empty()
         && last.attributes.is_empty()
         && module[body].arguments.is_empty()
@@ -317,9 +315,8 @@ fn parse_switch_n(p: &mut Parser, op: &mut OpData) -> Result<Vec<Type>> {
     let mut operands = p.operands()?;
     p.expect_keyword("of")?;
     let start = p.position();
-    op.attributes.set("num_outs", Attribute::Int(p.count()?, DType::I64));
-    let count = switch_outputs(op).ok_or_else(|| p.error_at(start, "expected at least one output"))?;
-    p.charge_splat(count, BYTES_PER_RESULT)?;
+    op.attributes.set("num_outs", Attribute::Int(p.result_count()? as i64, DType::I64));
+    switch_outputs(op).ok_or_else(|| p.error_at(start, "expected at least one output"))?;
     operands.extend(parse_controls(p)?);
     parse_types(p, op, &operands)
 }

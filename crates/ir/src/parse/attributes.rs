@@ -92,6 +92,16 @@ impl Parser<'_> {
         let Type::Scalar(dtype) = ty else {
             return Ok(Attribute::Opaque(format!("{literal} : {ty}").into()));
         };
+        self.typed_number(start, literal, dtype)
+    }
+
+    /// A number or a boolean whose type the op settles.
+    pub fn number_of(&mut self, dtype: DType) -> Result<Attribute> {
+        let (start, literal) = (self.at, self.literal()?);
+        self.typed_number(start, literal, dtype)
+    }
+
+    fn typed_number(&self, start: usize, literal: &str, dtype: DType) -> Result<Attribute> {
         let bits = self.bits(start, literal, dtype)?;
         Ok(match dtype {
             DType::Bool => Attribute::Bool(bits != 0),

@@ -106,7 +106,7 @@ impl Parser<'_> {
     }
 
     /// Counts `count` copies of `size` bytes that the text spells only once.
-    pub fn charge_splat(&mut self, count: usize, size: usize) -> Result<()> {
+    pub(super) fn charge_splat(&mut self, count: usize, size: usize) -> Result<()> {
         self.splat_bytes = self.splat_bytes.saturating_add(count.saturating_mul(size));
         if self.splat_bytes > MAX_SPLAT_BYTES {
             return Err(self.over_limit("the file's splats expand to over the limit of 4 GiB"));

@@ -3,10 +3,12 @@
 mod attributes;
 mod dense;
 mod scanner;
+mod source;
 mod types;
 
-use cranelift_entity::EntityRef;
+use cranelift_entity::{EntityRef, SecondaryMap};
 use hashbrown::HashMap;
+pub use source::{parse, read, read_sections, with_source_line};
 use tensor::{Code, Error, Result};
 
 use crate::{Block, FunctionType, Location, Module, Name, Op, OpData, Type, Value, dialects};
@@ -15,40 +17,18 @@ use crate::{Block, FunctionType, Location, Module, Name, Op, OpData, Type, Value
 const MAX_SPLAT_BYTES: usize = 1 << 32;
 /// How much text the uses of aliases may stand for, in a small file.
 const MAX_ALIAS_BYTES: usize = 1 << 24;
-
-/// Reads MLIR text, without verifying it. `file` names it in errors and locations.
-///
-/// Nesting may be [`MAX_NESTING`](crate::MAX_NESTING) deep, splat constants may expand to 4 GiB in all, and
-/// aliases to 16 MiB or 16 times the size of the text. A region has one block.
-pub fn parse(text: &str, file: &str) -> Result<Module> {
-    let text = text.strip_prefix('\u{feff}').unwrap_or(text);
-    let mut parser = Parser { text, file: file.into(), ..Parser::default() };
-    parser.advance(0);
-    let mut ops = Vec::new();
-    while !parser.rest().is_empty() {
-        if parser.sees("#") || parser.sees("!") {
-            parser.alias_definition()?;
-        } else {
-            ops.push(parser.op()?);
-        }
-    }
-    let mut module = parser.module;
-    if let [root] = ops[..]
-        && module[root].name == Module::NAME
-        && let [region] = module[root].regions[..]
-        && module[region].arguments.is_empty()
-    {
-        module.attributes = std::mem::take(&mut module[root].attributes);
-        ops = std::mem::take(&mut module[region].ops);
-    }
-    let body = module.body();
-    module[body].ops = ops;
-    Ok(module)
-}
+/// More than a result takes in memory, with the copies of its type that are made on the way.
+const BYTES_PER_RESULT: usize = 1024;
 
 /// The `@name` that `text` starts with.
 pub(crate) fn leading_symbol(text: &str) -> Option<Name> {
     Parser { text, ..Parser::default() }.symbol().ok()
+}
+
+/// The type that `text` spells.
+pub(crate) fn whole_type(text: &str) -> Option<Type> {
+    let mut parser = Parser { text, ..Parser::default() };
+    parser.ty().ok().filter(|_| parser.rest().is_empty())
 }
 
 #[derive(Default)]
@@ -56,9 +36,13 @@ pub(crate) struct Parser<'a> {
     pub module: Module,
     text: &'a str,
     file: Name,
+    /// Where the module starts, in a file that holds several.
+    start: usize,
     at: usize,
     depth: usize,
     lines: Lines,
+    /// Where the name of each op stands, which its location need not tell.
+    positions: SecondaryMap<Op, Option<usize>>,
     /// For each name in scope, the first of its consecutive values and their number.
     values: HashMap<&'a str, (Value, usize)>,
     /// The names in scope, in the order of their definitions.
@@ -69,7 +53,7 @@ pub(crate) struct Parser<'a> {
 }
 
 /// The line breaks before the latest op, so that each is counted once.
-#[derive(Default)]
+#[derive(Clone, Copy, Default)]
 struct Lines {
     scanned: usize,
     breaks: usize,
@@ -79,7 +63,7 @@ struct Lines {
 /// A use of a value, whose type is yet to be checked.
 #[derive(Clone, Copy)]
 pub(crate) struct Operand {
-    value: Value,
+    pub value: Value,
     start: usize,
 }
 
@@ -88,6 +72,31 @@ pub(crate) struct Operand {
 pub(crate) struct Binding<'a>(&'a str, usize);
 
 impl<'a> Parser<'a> {
+    /// Reads all up to the end of the text into [`Self::module`].
+    fn whole_module(&mut self) -> Result<()> {
+        self.advance(0);
+        let mut ops = Vec::new();
+        while !self.rest().is_empty() {
+            if self.sees("#") || self.sees("!") {
+                self.alias_definition()?;
+            } else {
+                ops.push(self.op()?);
+            }
+        }
+        let module = &mut self.module;
+        if let [root] = ops[..]
+            && module[root].name == Module::NAME
+            && let [region] = module[root].regions[..]
+            && module[region].arguments.is_empty()
+        {
+            module.attributes = std::mem::take(&mut module[root].attributes);
+            ops = std::mem::take(&mut module[region].ops);
+        }
+        let body = module.body();
+        module[body].ops = ops;
+        Ok(())
+    }
+
     fn alias_definition(&mut self) -> Result<()> {
         let (start, name) = (self.at, self.advance(self.peek_sigil_name().len()));
         self.expect("=")?;
@@ -146,8 +155,19 @@ impl<'a> Parser<'a> {
         if self.sees("%") { self.separated(Self::operand) } else { Ok(Vec::new()) }
     }
 
+    /// A number of results that the text does not spell one by one.
+    pub fn result_count(&mut self) -> Result<usize> {
+        let count = self.count()?;
+        self.charge_splat(count, BYTES_PER_RESULT).map(|()| count)
+    }
+
     /// Gives `op` its operands, which must have exactly the given types.
     pub fn resolve(&self, op: &mut OpData, operands: &[Operand], types: &[Type]) -> Result<()> {
+        op.operands.extend(operands.iter().map(|operand| operand.value));
+        self.check_types(op, operands, types)
+    }
+
+    pub fn check_types(&self, op: &OpData, operands: &[Operand], types: &[Type]) -> Result<()> {
         if operands.len() != types.len() {
             let start = operands.first().map_or(self.lines.scanned, |operand| operand.start);
             let message =
@@ -161,7 +181,6 @@ impl<'a> Parser<'a> {
                     self.error_at(start, format_args!("this value is {defined}, but is used as {used}"))
                 );
             }
-            op.operands.push(value);
         }
         Ok(())
     }
@@ -256,7 +275,7 @@ impl<'a> Parser<'a> {
         let name = self.peek_word();
         let implied = |dialect| dialects::find(&format!("{dialect}.{name}"));
         let form = dialects::find(name).or_else(|| implied("builtin")).or_else(|| implied("func"));
-        let Some((form, (parse, _))) = form.and_then(|form| Some((form, form.syntax?))) else {
+        let Some(form) = form.filter(|form| form.has_syntax()) else {
             return Err(match name {
                 "" if self.sees("^") => self.second_block(),
                 "" => self.expected(if self.depth == 0 { "an op" } else { "an op or '}'" }),
@@ -265,16 +284,18 @@ impl<'a> Parser<'a> {
                 }
             });
         };
-        let mut op = OpData { name: Name::new_static(form.name), location: self.here(), ..OpData::default() };
+        let start = self.at;
+        let mut op = OpData { name: form.name.clone(), location: self.here(), ..OpData::default() };
         self.advance(name.len());
-        let results = parse(self, &mut op)?;
-        self.finish(op, results)
+        let results = form.parse(self, &mut op)?;
+        self.finish(op, results, start)
     }
 
     pub fn generic_op(&mut self) -> Result<Op> {
         if !self.sees("\"") || self.sees("\"\"") {
             return Err(self.expected("the name of an op in quotes"));
         }
+        let start = self.at;
         let mut op = OpData { location: self.here(), name: self.name()?, ..OpData::default() };
         let operands = self.delimited("()", Self::operand)?;
         if self.sees("[") {
@@ -296,15 +317,17 @@ impl<'a> Parser<'a> {
         }
         self.op_attributes(&mut op)?;
         let results = self.signature(&mut op, &operands)?;
-        self.finish(op, results)
+        self.finish(op, results, start)
     }
 
-    fn finish(&mut self, mut op: OpData, results: Vec<Type>) -> Result<Op> {
+    fn finish(&mut self, mut op: OpData, results: Vec<Type>, start: usize) -> Result<Op> {
         match self.location()? {
             Location::Unknown => {}
             location => op.location = location,
         }
-        Ok(self.module.add_op(op, results))
+        let op = self.module.add_op(op, results);
+        self.positions[op] = Some(start);
+        Ok(op)
     }
 
     fn second_block(&self) -> Error {

@@ -224,7 +224,7 @@ impl<'a> Parser<'a> {
     /// Where the value of each alias starts. Those of locations follow their uses, hence the look ahead.
     pub(super) fn aliases(&mut self) -> &HashMap<&'a str, usize> {
         if self.aliases.is_none() {
-            let (resume, mut aliases) = (std::mem::take(&mut self.at), HashMap::new());
+            let (resume, mut aliases) = (std::mem::replace(&mut self.at, self.start), HashMap::new());
             // A malformed token ends the search. The parser reports it when it gets there.
             while let Ok(token) = self.any_token() {
                 if token.starts_with(['#', '!']) && self.eat("=") {
@@ -271,21 +271,7 @@ impl<'a> Parser<'a> {
         Error::new(Code::ResourceExhausted, self.error(message).message())
     }
 
-    /// `file:line:column: message`, over the source line and a caret. A long line is cut.
     pub fn error_at(&self, position: usize, message: impl std::fmt::Display) -> Error {
-        const CONTEXT: usize = 120;
-        let (before, after) = self.text.split_at(position);
-        let line = 1 + before.matches('\n').count();
-        let before = before.rsplit('\n').next().unwrap_or_default();
-        let after =
-            after[..after.floor_char_boundary(CONTEXT)].split(['\n', '\r']).next().unwrap_or_default();
-        let column = before.len() + 1;
-        let before = &before[before.ceil_char_boundary(before.len().saturating_sub(CONTEXT))..];
-        let source = format!("{before}{after}").replace(char::is_control, " ");
-        let margin = " ".repeat(before.chars().count());
-        Error::new(
-            Code::InvalidArgument,
-            format!("{}:{line}:{column}: {message}\n{source}\n{margin}^", self.file),
-        )
+        Error::new(Code::InvalidArgument, super::source::describe(self.text, &self.file, position, message))
     }
 }

@@ -31,6 +31,10 @@ impl Parser<'_> {
         }
     }
 
+    pub fn sees_type(&self) -> bool {
+        self.sees("(") || self.sees("!") || is_builtin_type(self.peek_word())
+    }
+
     pub fn function_type(&mut self) -> Result<FunctionType> {
         self.nested(|p| {
             let inputs = p.delimited("()", Self::ty)?;

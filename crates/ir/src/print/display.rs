@@ -106,12 +106,13 @@ impl Display for Attribute {
         match self {
             Self::Unit => f.write_str("unit"),
             Self::Bool(value) => write!(f, "{value}"),
-            Self::Int(value, dtype) => {
-                write!(f, "{} : {}", number(*value as u64, *dtype), dtype_name(*dtype, false))
-            }
-            Self::Float(bits, dtype) => {
-                let bits = spelling::float_to_bits(f64::from_bits(*bits), *dtype);
-                write!(f, "{} : {}", number(bits, *dtype), dtype_name(*dtype, false))
+            Self::Int(_, dtype) | Self::Float(_, dtype) => {
+                write!(
+                    f,
+                    "{} : {}",
+                    number(self.bits().ok_or(fmt::Error)?, *dtype),
+                    dtype_name(*dtype, false)
+                )
             }
             Self::String(bytes) => quoted(bytes).fmt(f),
             Self::Type(ty) => ty.fmt(f),

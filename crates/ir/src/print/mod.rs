@@ -1,74 +1,62 @@
-//! Prints modules. Values are numbered as upstream does: a block's own first, then those of its regions.
+//! Prints modules.
 
 mod display;
+mod names;
 
 use std::fmt::{self, Display, Write};
 
 use cranelift_entity::SecondaryMap;
 pub(crate) use display::{identifier, list, quoted};
 
+use self::names::{Taken, ValueName};
 use crate::{Attributes, Block, Module, OpData, Value, dialects};
 
+/// How a module is printed. The default is what [`Display`] gives.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Style {
+    /// Print each op in the generic form, even if it has a syntax of its own.
+    pub generic: bool,
+    /// Print a `loc(...)` after each op.
+    pub locations: bool,
+}
+
 impl Module {
-    /// The module's text, with a `loc(...)` after each op. [`Display`] leaves them out.
+    pub fn to_text(&self, style: Style) -> String {
+        Printer::print(self, style)
+    }
+
     pub fn to_string_with_locations(&self) -> String {
-        Printer::print(self, true)
+        self.to_text(Style { locations: true, ..Style::default() })
     }
 }
 
 impl Display for Module {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str(&Printer::print(self, false))
+        f.write_str(&self.to_text(Style::default()))
     }
 }
 
-#[derive(Clone, Copy, Default)]
-enum ValueName {
-    #[default]
-    Undefined,
-    Argument(usize),
-    Result(usize),
-    /// One of several results.
-    Member(usize, usize),
-}
-
-impl Display for ValueName {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        match self {
-            Self::Undefined => f.write_str("%undefined"),
-            Self::Argument(number) => write!(f, "%arg{number}"),
-            Self::Result(number) => write!(f, "%{number}"),
-            Self::Member(number, index) => write!(f, "%{number}#{index}"),
-        }
-    }
-}
-
-/// What the enclosing blocks have settled.
-#[derive(Clone, Copy, Default)]
-struct Scope {
-    arguments: usize,
-    results: usize,
+pub(crate) struct Printer<'a> {
+    pub module: &'a Module,
+    pub style: Style,
+    text: String,
+    names: SecondaryMap<Value, ValueName>,
+    taken: Taken,
     indent: usize,
     /// Whether `func.` may be left out.
     in_function: bool,
 }
 
-pub(crate) struct Printer<'a> {
-    pub module: &'a Module,
-    text: String,
-    pub with_locations: bool,
-    names: SecondaryMap<Value, ValueName>,
-    scope: Scope,
-}
-
 impl<'a> Printer<'a> {
-    fn print(module: &'a Module, with_locations: bool) -> String {
+    fn print(module: &'a Module, style: Style) -> String {
         let mut printer = Self {
             module,
+            style,
             text: String::new(),
-            with_locations,
             names: SecondaryMap::new(),
-            scope: Scope::default(),
+            taken: Taken::default(),
+            indent: 0,
+            in_function: false,
         };
         let mut root = OpData { name: Module::NAME.into(), ..OpData::default() };
         root.attributes = module.attributes.clone();
@@ -80,6 +68,15 @@ impl<'a> Printer<'a> {
     pub fn put(&mut self, item: impl Display) -> &mut Self {
         write!(self.text, "{item}").expect("writing to a string succeeds");
         self
+    }
+
+    pub fn position(&self) -> usize {
+        self.text.len()
+    }
+
+    /// Takes back all that was printed after `position`.
+    pub fn rewind(&mut self, position: usize) {
+        self.text.truncate(position);
     }
 
     pub fn values(&mut self, values: &[Value]) -> &mut Self {
@@ -115,7 +112,7 @@ impl<'a> Printer<'a> {
 
     /// `%arg0: T`, for an argument of the block that [`Self::region`] or [`Self::body`] prints next.
     pub fn argument(&mut self, block: Block, index: usize) -> &mut Self {
-        let name = ValueName::Argument(self.scope.arguments + index);
+        let name = self.taken.argument(index);
         let module = self.module;
         self.put(name).put(": ").put(&module[module[block].arguments[index]].ty)
     }
@@ -140,47 +137,27 @@ impl<'a> Printer<'a> {
     }
 
     fn ops(&mut self, parent: &OpData, block: Block) -> &mut Self {
-        let (module, outer) = (self.module, self.scope);
-        self.scope.indent += 2;
-        self.scope.in_function = parent.name == Module::FUNCTION;
-        for &argument in &module[block].arguments {
-            self.names[argument] = ValueName::Argument(self.scope.arguments);
-            self.scope.arguments += 1;
-        }
-        for results in module[block].ops.iter().map(|&op| &module[op].results) {
-            let number = self.scope.results;
-            for (index, &result) in results.iter().enumerate() {
-                self.names[result] = if results.len() == 1 {
-                    ValueName::Result(number)
-                } else {
-                    ValueName::Member(number, index)
-                };
-            }
-            self.scope.results += usize::from(!results.is_empty());
-        }
+        let (module, outer) = (self.module, (self.taken.clone(), self.indent, self.in_function));
+        self.indent += 2;
+        self.in_function = parent.name == Module::FUNCTION;
+        self.name_values(block);
         module[block].ops.iter().for_each(|&op| self.op(&module[op]));
-        self.scope = outer;
+        (self.taken, self.indent, self.in_function) = outer;
         self.indent().put("}")
     }
 
     fn indent(&mut self) -> &mut Self {
-        self.text.extend(std::iter::repeat_n(' ', self.scope.indent));
+        self.text.extend(std::iter::repeat_n(' ', self.indent));
         self
     }
 
     fn op(&mut self, op: &OpData) {
-        self.indent();
-        match op.results.first().map(|&first| self.names[first]) {
-            Some(ValueName::Member(number, _)) => self.put(format_args!("%{number}:{} = ", op.results.len())),
-            Some(name) => self.put(name).put(" = "),
-            None => self,
-        };
-        let start = self.text.len();
-        if self.custom_op(op).is_none() {
-            self.text.truncate(start);
+        let start = self.indent().results(op).position();
+        if self.style.generic || self.custom_op(op).is_none() {
+            self.rewind(start);
             self.generic_op(op);
         }
-        if self.with_locations {
+        if self.style.locations {
             self.put(" loc(").put(display::location(&op.location)).put(")");
         }
         self.put("\n");
@@ -188,18 +165,30 @@ impl<'a> Printer<'a> {
 
     fn custom_op(&mut self, op: &OpData) -> Option<()> {
         let form = dialects::find(&op.name)?;
-        let (_, print) = form.syntax.filter(|_| form.regions.contains(&op.regions.len()))?;
-        let implied = if self.scope.in_function { "func." } else { "builtin." };
-        self.put(op.name.strip_prefix(implied).unwrap_or(&op.name));
-        print(self, op).map(drop)
+        let implied = if self.in_function { "func." } else { "builtin." };
+        form.print(self.put(op.name.strip_prefix(implied).unwrap_or(&op.name)), op).map(drop)
     }
 
-    /// The generic form, from the op's name to its type.
+    /// The generic form, from the op's name to its type. What its signature declares goes in `<{...}>`.
     pub fn generic_op(&mut self, op: &OpData) -> &mut Self {
         self.put(quoted(op.name.as_bytes())).put("(").values(&op.operands).put(")");
+        let signature = dialects::find(&op.name).and_then(|form| form.signature.as_ref());
+        let declared = signature.iter().flat_map(|signature| &signature.properties);
+        let declared: Vec<_> = declared.map(|property| property.name).collect();
+        let properties = declared.iter().filter_map(|&name| Some((name, op.attributes.get(name)?.clone())));
+        let properties = Attributes::from_iter(properties);
+        if !properties.is_empty() {
+            self.put(" <").put(properties).put(">");
+        }
         for (index, &region) in op.regions.iter().enumerate() {
             self.put(if index == 0 { " (" } else { ", " }).region(op, region);
         }
-        self.put(if op.regions.is_empty() { "" } else { ")" }).attributes(op, &[]).signature(op)
+        match op.regions[..] {
+            // A declaration has an empty region in this form.
+            [] if op.name == Module::FUNCTION => self.put(" ({\n").indent().put("})"),
+            [] => self,
+            _ => self.put(")"),
+        };
+        self.attributes(op, &declared).signature(op)
     }
 }

@@ -1,0 +1,110 @@
+//! Names values as upstream does: a block's own first, then those of its regions.
+
+use std::fmt::{self, Display};
+
+use super::Printer;
+use crate::dialects::{self, signature::split};
+use crate::{Block, OpData, Value};
+
+#[derive(Clone, Copy, Default, PartialEq)]
+enum Stem {
+    #[default]
+    Undefined,
+    Argument(usize),
+    Number(usize),
+    /// With a number unless it is the first of its kind in scope.
+    Word(&'static str, Option<usize>),
+}
+
+#[derive(Clone, Copy, Default)]
+pub(super) struct ValueName {
+    stem: Stem,
+    /// Its place among several results that share the stem.
+    member: Option<usize>,
+}
+
+impl Display for ValueName {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self.stem {
+            Stem::Undefined => f.write_str("%undefined"),
+            Stem::Argument(number) => write!(f, "%arg{number}"),
+            Stem::Number(number) => write!(f, "%{number}"),
+            Stem::Word(word, None) => write!(f, "%{word}"),
+            Stem::Word(word, Some(number)) => write!(f, "%{word}_{number}"),
+        }?;
+        self.member.map_or(Ok(()), |index| write!(f, "#{index}"))
+    }
+}
+
+/// The names that the enclosing blocks have taken.
+#[derive(Clone, Default)]
+pub(super) struct Taken {
+    arguments: usize,
+    numbers: usize,
+    words: Vec<&'static str>,
+    repeats: usize,
+}
+
+impl Taken {
+    /// The name that the next block gives one of its arguments.
+    pub fn argument(&self, index: usize) -> ValueName {
+        ValueName { stem: Stem::Argument(self.arguments + index), member: None }
+    }
+
+    fn take(&mut self, word: &'static str) -> Stem {
+        let next = |counter: &mut usize| std::mem::replace(counter, *counter + 1);
+        if word.is_empty() {
+            Stem::Number(next(&mut self.numbers))
+        } else if self.words.contains(&word) {
+            Stem::Word(word, Some(next(&mut self.repeats)))
+        } else {
+            self.words.push(word);
+            Stem::Word(word, None)
+        }
+    }
+}
+
+impl Printer<'_> {
+    pub(super) fn name_values(&mut self, block: Block) {
+        let module = self.module;
+        for &argument in &module[block].arguments {
+            self.names[argument] = self.taken.argument(0);
+            self.taken.arguments += 1;
+        }
+        for op in module[block].ops.iter().map(|&op| &module[op]) {
+            let signature = dialects::find(&op.name).and_then(|form| form.signature.as_ref());
+            let groups = signature.map_or(&[][..], |signature| &signature.results);
+            let has_words = !self.style.generic && groups.iter().all(|group| !group.name.is_empty());
+            match split(groups, op.results.len()).filter(|_| has_words) {
+                Some(ranges) => {
+                    groups
+                        .iter()
+                        .zip(ranges)
+                        .for_each(|(group, at)| self.name_group(group.name, &op.results[at]));
+                }
+                None => self.name_group("", &op.results),
+            }
+        }
+    }
+
+    fn name_group(&mut self, word: &'static str, values: &[Value]) {
+        if !values.is_empty() {
+            let stem = self.taken.take(word);
+            for (index, &value) in values.iter().enumerate() {
+                self.names[value] = ValueName { stem, member: (values.len() > 1).then_some(index) };
+            }
+        }
+    }
+
+    /// `%a:2, %b = `, or nothing.
+    pub(super) fn results(&mut self, op: &OpData) -> &mut Self {
+        let stems: Vec<_> = op.results.iter().map(|&result| self.names[result].stem).collect();
+        for (index, group) in stems.chunk_by(Stem::eq).enumerate() {
+            self.put(if index == 0 { "" } else { ", " }).put(ValueName { stem: group[0], member: None });
+            if group.len() > 1 {
+                self.put(":").put(group.len());
+            }
+        }
+        self.put(if stems.is_empty() { "" } else { " = " })
+    }
+}
