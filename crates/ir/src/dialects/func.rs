@@ -132,13 +132,13 @@ fn verify_function(v: &Verifier, op: &OpData) -> Result<()> {
 }
 
 /// `{...} %a, %b : T, U`.
-fn parse_return(p: &mut Parser, op: &mut OpData) -> Result<Vec<Type>> {
+pub(super) fn parse_return(p: &mut Parser, op: &mut OpData) -> Result<Vec<Type>> {
     p.op_attributes(op)?;
     p.typed_operands(op)?;
     Ok(Vec::new())
 }
 
-fn print_return<'p, 'a>(p: &'p mut Printer<'a>, op: &OpData) -> Printed<'p, 'a> {
+pub(super) fn print_return<'p, 'a>(p: &'p mut Printer<'a>, op: &OpData) -> Printed<'p, 'a> {
     op.results.is_empty().then(|| p.attributes(op, &[]).typed_values(&op.operands))
 }
 

@@ -63,7 +63,7 @@ pub(super) fn verify_allocation(op: &OpData, attribute: &str) -> Result<()> {
     Ok(())
 }
 
-fn verify_branches(v: &Verifier, op: &OpData, attributes: &[&str]) -> Result<()> {
+pub(super) fn verify_branches(v: &Verifier, op: &OpData, attributes: &[&str]) -> Result<()> {
     ensure!(!v.callees(op, attributes[0])?.is_empty(), "needs a branch");
     attributes.iter().try_for_each(|attribute| v.calls(op, attribute, &op.operands[1..], &op.results))
 }

@@ -3,6 +3,7 @@
 //! All other ops are read and printed in the generic form, and only their values are verified.
 
 mod builtin;
+mod corert;
 mod func;
 pub mod mlrt;
 pub(crate) mod signature;
@@ -10,6 +11,8 @@ mod syntax;
 mod tf;
 pub mod tf_executor;
 pub mod tf_mlrt;
+pub mod tfrt;
+mod tfrt_dht;
 
 use std::ops::{Deref, RangeInclusive};
 use std::sync::LazyLock;
@@ -24,7 +27,17 @@ use crate::print::Printer;
 use crate::verify::Verifier;
 use crate::{Name, OpData, Type};
 
-const DIALECTS: &[&[OpForm]] = &[builtin::OPS, func::OPS, mlrt::OPS, tf::OPS, tf_executor::OPS, tf_mlrt::OPS];
+const DIALECTS: &[&[OpForm]] = &[
+    builtin::OPS,
+    corert::OPS,
+    func::OPS,
+    mlrt::OPS,
+    tf::OPS,
+    tf_executor::OPS,
+    tf_mlrt::OPS,
+    tfrt::OPS,
+    tfrt_dht::OPS,
+];
 
 /// Reads what follows the op's name into the op, and returns the types of its results.
 type Parse = fn(&mut Parser, &mut OpData) -> Result<Vec<Type>>;

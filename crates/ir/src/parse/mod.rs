@@ -234,6 +234,23 @@ impl<'a> Parser<'a> {
         Ok(block)
     }
 
+    /// `{ ops }`, whose arguments take the names of `operands`. No other name from outside is in scope.
+    pub fn shadowing_region(&mut self, operands: &[Operand]) -> Result<Block> {
+        let (resume, mut arguments) = (self.at, Vec::new());
+        for &Operand { value, start } in operands {
+            self.at = start;
+            arguments.push((self.binding()?, self.module[value].ty.clone()));
+            if self.sees("#") {
+                return Err(
+                    self.error_at(start, "a value that goes into this region needs a name of its own")
+                );
+            }
+        }
+        self.at = resume;
+        let outer = std::mem::take(&mut self.values);
+        self.region(arguments).inspect(|_| self.values = outer)
+    }
+
     fn label(&mut self) -> Result<Vec<(Binding<'a>, Type)>> {
         self.advance(self.peek_sigil_name().len());
         let argument = |p: &mut Self| Ok(((p.binding()?, p.colon_type()?), p.location()?).0);

@@ -65,11 +65,28 @@ impl Taken {
 }
 
 impl Printer<'_> {
+    /// Whether the arguments of `block` can take the names of `operands`.
+    pub fn can_shadow(&self, block: Block, operands: &[Value]) -> bool {
+        let mut seen = hashbrown::HashSet::new();
+        self.module.types(operands) == self.module.types(&self.module[block].arguments)
+            && operands.iter().all(|&operand| self.names[operand].member.is_none() && seen.insert(operand))
+    }
+
+    /// As [`Self::body`], for arguments that take the names of `operands`.
+    pub fn shadowing_body(&mut self, op: &OpData, block: Block, operands: &[Value]) -> &mut Self {
+        for (&argument, &operand) in self.module[block].arguments.iter().zip(operands) {
+            self.names[argument] = self.names[operand];
+        }
+        self.body(op, block)
+    }
+
     pub(super) fn name_values(&mut self, block: Block) {
         let module = self.module;
         for &argument in &module[block].arguments {
-            self.names[argument] = self.taken.argument(0);
-            self.taken.arguments += 1;
+            if self.names[argument].stem == Stem::Undefined {
+                self.names[argument] = self.taken.argument(0);
+                self.taken.arguments += 1;
+            }
         }
         for op in module[block].ops.iter().map(|&op| &module[op]) {
             let signature = dialects::find(&op.name).and_then(|form| form.signature.as_ref());

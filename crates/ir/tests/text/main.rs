@@ -8,10 +8,11 @@ use ferroflow_ir::Module;
 use tensor::Result;
 
 /// Programs in the very form that the printer gives them.
-const PROGRAMS: [&str; 3] = [
+const PROGRAMS: [&str; 4] = [
     include_str!("../programs/attributes.mlir"),
     include_str!("../programs/executor.mlir"),
     include_str!("../programs/functions.mlir"),
+    include_str!("../programs/tfrt.mlir"),
 ];
 
 fn read(text: &str) -> Result<Module> {
