@@ -1,17 +1,19 @@
-//! Writes a function of primitives with planned buffers as bytecode.
+//! Writes functions of primitives with planned buffers as bytecode. Branches and loops become jumps.
 
 use std::sync::{Mutex, PoisonError};
 
 use cranelift_entity::SecondaryMap;
 use hashbrown::{HashMap, HashSet};
-use ir::{Module, Op, OpData, Value};
-use ops::families::control::{Flow, MapRegion};
+use indexmap::IndexSet;
+use ir::{Attribute, Block, Module, Op, OpData, Value, mlrt, tf_mlrt};
+use ops::families::control::Flow;
 use ops::families::graph::Const;
 use ops::{AttributeValue, Behavior, Declaration};
-use runtime::{Action, Block, Instruction, KernelSpec, Operand, Program, Register};
+use runtime::{Action, Callee, Function, Instruction, KernelSpec, Label, Operand, Program, Register, Source};
 use tensor::{DType, Result, Tensor, bail, error};
 
 use crate::passes::{REGISTERS, RELEASED, all_operands};
+use crate::schedule::op_keys::OP_KEY;
 
 /// The constants of a model's plans, so that plans with equal weights hold them once.
 #[derive(Default)]
@@ -27,19 +29,37 @@ impl Weights {
     }
 }
 
-pub fn emit(module: &Module, body: ir::Block, weights: &Weights) -> Result<Program> {
-    let mut emitter =
-        Emitter { module, weights, places: SecondaryMap::new(), constants: Vec::new(), register_count: 0 };
-    let body = emitter.block(body, &Vec::from_iter(0..module[body].arguments.len() as Register))?;
-    Ok(Program { constants: emitter.constants, register_count: emitter.register_count, body })
+/// The program of the function `entry`, and of all that it leads to.
+pub fn emit(module: &Module, entry: &str, weights: &Weights) -> Result<Program> {
+    let mut emitter = Emitter {
+        module,
+        weights,
+        bodies: module.functions().map(|(name, function)| (name, module[function].regions[0])).collect(),
+        callees: IndexSet::new(),
+        places: SecondaryMap::new(),
+        constants: Vec::new(),
+        function: Function::default(),
+        spares: Vec::new(),
+    };
+    emitter.callee(entry)?;
+    let mut functions = Vec::new();
+    while let Some(&body) = emitter.callees.get_index(functions.len()) {
+        functions.push(emitter.function(body)?);
+    }
+    Ok(Program { constants: emitter.constants, functions })
 }
 
 struct Emitter<'m> {
     module: &'m Module,
     weights: &'m Weights,
+    bodies: HashMap<&'m str, Block>,
+    /// In the order of their numbers.
+    callees: IndexSet<Block>,
     places: SecondaryMap<Value, Option<Operand>>,
     constants: Vec<Tensor>,
-    register_count: usize,
+    function: Function,
+    /// Registers that no value has, for values that trade places.
+    spares: Vec<Register>,
 }
 
 fn registers(data: &OpData, attribute: &str) -> Result<Vec<Register>> {
@@ -48,34 +68,60 @@ fn registers(data: &OpData, attribute: &str) -> Result<Vec<Register>> {
     Ok(registers.into_iter().map(|register| register as Register).collect())
 }
 
-impl Emitter<'_> {
-    fn block(&mut self, block: ir::Block, arguments: &[Register]) -> Result<Block> {
+fn register_of(operand: Operand) -> Option<Register> {
+    if let Operand::Register(register) | Operand::LastUse(register) = operand { Some(register) } else { None }
+}
+
+impl<'m> Emitter<'m> {
+    fn callee(&mut self, name: &str) -> Result<Callee> {
+        let body = self
+            .bodies
+            .get(name)
+            .ok_or_else(|| error!(NotFound, "there is no function @{name} with a body"))?;
+        Ok(self.callees.insert_full(*body).0 as Callee)
+    }
+
+    fn function(&mut self, body: Block) -> Result<Function> {
+        let module = self.module;
+        let mut count = module[body].arguments.len();
+        module.walk(body, &mut |op| {
+            let highest = registers(&module[op], REGISTERS).unwrap_or_default().into_iter().max();
+            count = count.max(highest.map_or(0, |register| register as usize + 1));
+        });
+        self.function.register_count = count;
+        self.spares.clear();
+        let terminator = self.block(body, &Vec::from_iter(0..module[body].arguments.len() as Register))?;
+        self.push(terminator, Action::Return, &self.operands(terminator)?, &[], &[]);
+        Ok(std::mem::take(&mut self.function))
+    }
+
+    /// Writes all but the terminator, which it gives.
+    fn block(&mut self, block: Block, arguments: &[Register]) -> Result<Op> {
         let module = self.module;
         self.define(&module[block].arguments, arguments);
         let Some((&terminator, ops)) = module[block].ops.split_last() else { bail!("a block is empty") };
-        let mut instructions = Vec::new();
         for &op in ops {
             if module[op].name == Const::NAME {
                 self.constant(&module[op])?;
-            } else {
-                instructions.push(self.instruction(op)?);
+                continue;
             }
+            let (results, released) = (registers(&module[op], REGISTERS)?, registers(&module[op], RELEASED)?);
+            match Flow::of(module, op) {
+                Some(Flow::While) => self.repeat(op, &results, &released)?,
+                Some(flow) => self.branch(op, flow, &results, &released)?,
+                None => {
+                    let action = self.action(&module[op]).map_err(|error| error.at(&module[op].location))?;
+                    self.push(op, action, &self.operands(op)?, &results, &released);
+                }
+            }
+            self.define(&module[op].results, &results);
         }
-        let results = self.operands(terminator)?;
-        // Those that are moved out leave nothing to release.
-        let mut released = registers(&module[terminator], RELEASED)?;
-        let moved: HashSet<_> = results
-            .iter()
-            .filter_map(|&result| if let Operand::LastUse(register) = result { Some(register) } else { None })
-            .collect();
-        released.retain(|register| !moved.contains(register));
-        Ok(Block { instructions, results, released })
+        Ok(terminator)
     }
 
     fn define(&mut self, values: &[Value], registers: &[Register]) {
         for (&value, &register) in values.iter().zip(registers) {
             self.places[value] = Some(Operand::Register(register));
-            self.register_count = self.register_count.max(register as usize + 1);
         }
     }
 
@@ -99,21 +145,128 @@ impl Emitter<'_> {
         self.module[op].operands.iter().map(operand).collect()
     }
 
-    fn instruction(&mut self, op: Op) -> Result<Instruction> {
+    fn here(&self) -> Label {
+        self.function.instructions.len() as Label
+    }
+
+    fn push(
+        &mut self,
+        op: Op,
+        action: Action,
+        operands: &[Operand],
+        results: &[Register],
+        released: &[Register],
+    ) -> Label {
         let data = &self.module[op];
-        let results = registers(data, REGISTERS)?;
-        let flow = Flow::of(self.module, op);
-        let mut region = |index: usize| self.block(data.regions[index], &results);
-        let action = match flow {
-            Some(Flow::If) => Action::If(Box::new([region(0)?, region(1)?])),
-            Some(Flow::Case) => Action::Case((0..data.regions.len()).map(region).collect::<Result<_>>()?),
-            Some(Flow::While) => Action::While(Box::new([region(0)?, region(1)?])),
-            None if data.name == MapRegion::NAME => Action::Map(Box::new([region(0)?, region(1)?])),
-            None => Action::Kernel(self.kernel(data).map_err(|error| error.at(&data.location))?),
+        let key = data.attributes.get(OP_KEY).and_then(Attribute::as_int).and_then(|key| key.try_into().ok());
+        let op_key = key.or(self.function.sources.last().map(|source| source.op_key)).unwrap_or(0);
+        self.function.sources.push(Source { location: data.location.to_string(), op_key });
+        self.function.instructions.push(Instruction {
+            action,
+            operands: operands.into(),
+            results: results.into(),
+            released: released.into(),
+        });
+        self.here() - 1
+    }
+
+    fn set_action(&mut self, label: Label, action: Action) {
+        self.function.instructions[label as usize].action = action;
+    }
+
+    /// Moves the operands of `source` to `targets`, as if all at once. Gives the last move, which goes on after it.
+    fn moves(&mut self, op: Op, source: Op, targets: &[Register], released: &[Register]) -> Result<Label> {
+        let pairs = self.operands(source)?.into_iter().zip(targets.iter().copied());
+        let (mut operands, moved): (Vec<_>, Vec<_>) =
+            pairs.filter(|&(operand, target)| register_of(operand) != Some(target)).unzip();
+        let kept = HashSet::<Register>::from_iter(targets.iter().copied());
+        let released = Vec::from_iter(released.iter().copied().filter(|register| !kept.contains(register)));
+        let mut written = HashSet::new();
+        let is_overwritten = |(&operand, &target): (&Operand, &Register)| {
+            let is_gone = register_of(operand).is_some_and(|register| written.contains(&register));
+            written.insert(target);
+            is_gone
         };
-        self.define(&data.results, &results);
-        let (operands, released) = (self.operands(op)?, registers(data, RELEASED)?);
-        Ok(Instruction { action, operands, results, released, location: data.location.to_string() })
+        if operands.iter().zip(&moved).any(is_overwritten) {
+            while self.spares.len() < operands.len() {
+                self.spares.push(self.function.register_count as Register);
+                self.function.register_count += 1;
+            }
+            let spares = self.spares[..operands.len()].to_vec();
+            self.push(op, Action::Move(self.here() + 1), &operands, &spares, &[]);
+            operands = spares.into_iter().map(Operand::LastUse).collect();
+        }
+        Ok(self.push(op, Action::Move(self.here() + 1), &operands, &moved, &released))
+    }
+
+    /// Writes a region, and moves what it yields to `results`.
+    fn region(&mut self, op: Op, index: usize, results: &[Register], released: &[Register]) -> Result<Label> {
+        let terminator = self.block(self.module[op].regions[index], results)?;
+        self.moves(
+            op,
+            terminator,
+            results,
+            &[&registers(&self.module[terminator], RELEASED)?, released].concat(),
+        )
+    }
+
+    fn branch(&mut self, op: Op, flow: Flow, results: &[Register], released: &[Register]) -> Result<()> {
+        let (data, poisoned) = (&self.module[op], if flow == Flow::Try { results } else { &[] });
+        let choice = self.push(op, Action::Return, &self.operands(op)?, poisoned, &[]);
+        let (mut starts, mut exits) = (Vec::new(), Vec::new());
+        for index in 0..data.regions.len() {
+            starts.push(self.here());
+            exits.push(self.region(op, index, results, &[])?);
+        }
+        let end = self.push(op, Action::Move(self.here() + 1), &[], &[], released);
+        exits.into_iter().for_each(|exit| self.set_action(exit, Action::Move(end)));
+        self.set_action(
+            choice,
+            match flow {
+                Flow::If => Action::Unless(starts[1]),
+                Flow::Try => Action::Try(end),
+                _ => Action::Switch(starts.into()),
+            },
+        );
+        Ok(())
+    }
+
+    /// The result registers start as the operands, and carry the body's results from trip to trip.
+    fn repeat(&mut self, op: Op, results: &[Register], released: &[Register]) -> Result<()> {
+        let start = self.moves(op, op, results, &[])? + 1;
+        let condition = self.block(self.module[op].regions[0], results)?;
+        let test = self.push(
+            op,
+            Action::Return,
+            &self.operands(condition)?,
+            &[],
+            &registers(&self.module[condition], RELEASED)?,
+        );
+        let back = self.region(op, 1, results, &[])?;
+        self.set_action(back, Action::Move(start));
+        let end = self.push(op, Action::Move(self.here() + 1), &[], &[], released);
+        self.set_action(test, Action::Unless(end));
+        Ok(())
+    }
+
+    fn action(&mut self, data: &OpData) -> Result<Action> {
+        let mut callee = |attribute| {
+            let name = data.attributes.get(attribute).and_then(Attribute::as_symbol);
+            self.callee(name.ok_or_else(|| error!(InvalidArgument, "attribute {attribute} is missing"))?)
+        };
+        Ok(match &*data.name {
+            Module::CALL => Action::Call(callee("callee")?),
+            mlrt::ASYNC => Action::Async(callee("callee")?),
+            tf_mlrt::TF_MAP_FN => Action::Map(callee("body_fn")?),
+            tf_mlrt::ALLOCATE_FUTURES | mlrt::ALLOCATE_CONTROL_FUTURES => Action::MakeFutures,
+            tf_mlrt::TF_PROMISE | mlrt::PROMISE_CONTROL => Action::Promise,
+            tf_mlrt::TF_AWAIT
+            | mlrt::AWAIT_HANDLE
+            | mlrt::AWAIT_ALL_HANDLE
+            | mlrt::AWAIT_CONTROL
+            | mlrt::AWAIT_ALL_CONTROL => Action::Await,
+            _ => Action::Kernel(self.kernel(data)?),
+        })
     }
 
     fn kernel(&self, data: &OpData) -> Result<KernelSpec> {

@@ -6,5 +6,6 @@ pub mod import;
 mod order;
 pub mod passes;
 pub mod pipeline;
+mod schedule;
 
 pub use emit::Weights;

@@ -2,14 +2,14 @@
 
 use ir::Module;
 use runtime::{Executable, Resources};
-use tensor::{Result, error};
+use tensor::Result;
 
 use crate::emit::{Weights, emit};
 use crate::import::MAIN;
 use crate::passes::{self, Context};
 
-/// From an imported graph to one function of primitives and constants.
-pub const LOWER: &[&str] = &[
+/// From an imported graph to functions of `tf` ops, with regions and no calls.
+pub const NORMALIZE: &[&str] = &[
     "tf-executor-graph-pruning",
     "tf-executor-control-flow-to-regions",
     "tf-executor-to-functional-conversion",
@@ -19,16 +19,21 @@ pub const LOWER: &[&str] = &[
     "name-random-streams",
     "dce",
     "tf-convert-ref-variables",
-    "expand",
-    "forward-invariants",
-    "dce",
-    "freeze-variables",
-    "dce",
 ];
+
+/// From there to primitives and constants.
+pub const LOWER: &[&str] = &["expand", "forward-invariants", "dce", "freeze-variables", "dce"];
 
 /// These change only the speed, and the rounding of floats.
 pub const OPTIMIZE: &[&str] =
-    &["fold-constants", "cse", "dce", "pack-weights", "fuse", "dce", "tf-mlrt-while-to-map-fn"];
+    &["fold-constants", "cse", "dce", "hoist-invariant-ops", "pack-weights", "fuse", "dce"];
+
+/// These decide what runs at once.
+pub const SCHEDULE: &[&str] =
+    &["tf-mlrt-while-to-map-fn", "dce", "tf-mlrt-assign-op-key", "tf-mlrt-parallelization", "tf-mlrt-fuse"];
+
+/// Names passes of [`OPTIMIZE`] and [`SCHEDULE`] to leave out, so that their worth can be measured.
+const SKIPPED: &str = "FERROFLOW_SKIP_PASSES";
 
 /// Compiles the function `main`.
 pub fn compile(
@@ -37,21 +42,24 @@ pub fn compile(
     weights: &Weights,
     resources: &Resources,
 ) -> Result<Executable> {
-    passes::run(&mut module, LOWER, cx)?;
-    passes::run(&mut module, OPTIMIZE, cx)?;
-    load(module, cx, weights, resources)
+    let skipped = std::env::var(SKIPPED).unwrap_or_default();
+    let mut optional = [OPTIMIZE, SCHEDULE].concat();
+    for name in skipped.split(',').map(str::trim).filter(|name| !name.is_empty()) {
+        let pass = passes::find(name).map_err(|error| error.at(SKIPPED))?;
+        optional.retain(|&name| name != pass.name);
+    }
+    passes::run(&mut module, &[NORMALIZE, LOWER, &optional].concat(), cx)?;
+    load(module, MAIN, cx, weights, resources)
 }
 
-/// Makes the function `main` of a lowered module ready to run.
+/// Makes the function `entry` of a lowered module ready to run.
 pub fn load(
     mut module: Module,
+    entry: &str,
     cx: &Context,
     weights: &Weights,
     resources: &Resources,
 ) -> Result<Executable> {
     passes::run(&mut module, &["plan-buffers"], cx)?;
-    let main = module.functions().find(|(name, _)| *name == MAIN);
-    let (_, main) = main.ok_or_else(|| error!(NotFound, "there is no function named {MAIN}"))?;
-    let program = emit(&module, module[main].regions[0], weights)?;
-    Executable::load(program, |kernel| ops::bind(kernel, cx.target.isa, resources))
+    Executable::load(emit(&module, entry, weights)?, |kernel| ops::bind(kernel, cx.target.isa, resources))
 }

@@ -12,7 +12,7 @@ use std::fs;
 use std::path::Path;
 use std::process::ExitCode;
 
-use ferroflow_compiler::passes::{self, Access, Assumed, Context};
+use ferroflow_compiler::passes::{self, Access, Assumed, Context, CostModel};
 use ir::Module;
 use kernels::{Isa, Threads};
 use libtest_mimic::{Arguments, Failed, Trial};
@@ -41,10 +41,11 @@ fn compile(text: &str, file: &str, names: &str) -> Result<Module> {
         _ => Ok(Assumed::Nothing),
     };
     let target = Target { isa: Isa::PORTABLE, threads: Threads::ONE };
+    let cx = Context { costs: CostModel::Upstream, ..Context::new(target, &assume_variable) };
     let mut module = ir::parse(text, file)?;
     ir::verify(&module)?;
     for name in names.split(',').map(str::trim).filter(|name| !name.is_empty()) {
-        passes::run(&mut module, &[name], &Context { target, assume_variable: &assume_variable })?;
+        passes::run(&mut module, &[name], &cx)?;
         ir::verify(&module).unwrap_or_else(|error| panic!("after {name}: {error}\n{module}"));
     }
     Ok(module)

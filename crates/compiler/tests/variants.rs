@@ -2,7 +2,7 @@
 
 use std::num::NonZeroUsize;
 
-use ferroflow_compiler::passes::{self, Assumed, Context};
+use ferroflow_compiler::passes::{self, Assumed, Context, CostModel};
 use ferroflow_compiler::{Weights, pipeline};
 use ir::{Location, Module, OpData, Type};
 use kernels::{Isa, Threads};
@@ -47,19 +47,20 @@ impl Variant {
     /// Runs `main`, whose arguments are unranked. It also checks the shapes that the compiler inferred.
     pub fn run(self, mut module: Module, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
         let threads = Threads::new(NonZeroUsize::new(2));
-        let cx = Context {
-            target: Target { isa: self.isa, threads },
-            assume_variable: &|_, _| Ok(Assumed::Nothing),
-        };
-        passes::run(&mut module, pipeline::LOWER, &cx)?;
+        let mut cx = Context::new(Target { isa: self.isa, threads }, &|_, _| Ok(Assumed::Nothing));
+        // Upstream's costs make a stream of every branch, however small.
+        if matches!(self.known, Known::Ranks | Known::Shapes) {
+            cx.costs = CostModel::Upstream;
+        }
+        passes::run(&mut module, &[pipeline::NORMALIZE, pipeline::LOWER].concat(), &cx)?;
         let main = module.functions().find(|(name, _)| *name == "main").unwrap().1;
         self.tell(&mut module, main, inputs);
         if self.optimized {
-            passes::run(&mut module, pipeline::OPTIMIZE, &cx)?;
+            passes::run(&mut module, &[pipeline::OPTIMIZE, pipeline::SCHEDULE].concat(), &cx)?;
         }
         ir::verify(&module).unwrap_or_else(|error| panic!("{error}\n{module}"));
         let inferred = module[main].function_type().unwrap().results.clone();
-        let executable = pipeline::load(module, &cx, &Weights::default(), &Default::default())?;
+        let executable = pipeline::load(module, "main", &cx, &Weights::default(), &Default::default())?;
         // The second run has stale buffers to work in.
         executable.run(inputs, threads)?;
         let outputs = executable.run(inputs, threads)?;

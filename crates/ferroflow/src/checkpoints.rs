@@ -105,11 +105,10 @@ impl Source {
             Access::Read => Ok(resources.variable(name).peek()?.map_or(Assumed::Nothing, Assumed::Value)),
             Access::Write => Ok(Assumed::Nothing),
         };
-        let (mut module, cx) =
-            (import::graph(graph, cut)?, Context { target: self.target, assume_variable: &assume_variable });
-        passes::run(&mut module, pipeline::LOWER, &cx)?;
+        let (mut module, cx) = (import::graph(graph, cut)?, Context::new(self.target, &assume_variable));
+        passes::run(&mut module, &[pipeline::NORMALIZE, pipeline::LOWER].concat(), &cx)?;
         let prefix = Tensor::from_strings(&[], [prefix.as_os_str().as_encoded_bytes()])?;
-        let executable = pipeline::load(module, &cx, &Weights::default(), resources)?;
+        let executable = pipeline::load(module, import::MAIN, &cx, &Weights::default(), resources)?;
         executable.run(&vec![prefix; cut.feeds.len()], self.target.threads).map(drop)
     }
 }

@@ -9,7 +9,7 @@
 //! # Ok::<(), ferroflow::Error>(())
 //! ```
 
-use compiler::passes::{self, Assumed, Context, PASSES, Pass};
+use compiler::passes::{self, Assumed, Context, CostModel, PASSES, Pass};
 pub use ir::Style;
 use ir::{MAX_NESTING, Module};
 use kernels::{Isa, Threads};
@@ -56,8 +56,10 @@ impl Opt {
     fn transform(&self, mut module: Module, log: &mut dyn FnMut(&str)) -> Result<String> {
         // The output must not depend on the machine.
         let target = Target { isa: Isa::PORTABLE, threads: Threads::ONE };
+        let cx = Context { costs: CostModel::Upstream, ..Context::new(target, &|_, _| Ok(Assumed::Nothing)) };
         for Pass { name, run, .. } in &self.passes {
-            run(&mut module, &Context { target, assume_variable: &|_, _| Ok(Assumed::Nothing) })?;
+            run(&mut module, &cx)?;
+            cx.remarks.take().iter().for_each(|remark| log(remark));
             if self.print_after_all {
                 log(&format!("// -----// IR Dump After {name} //----- //\n{}\n", module.to_text(self.style)));
             }

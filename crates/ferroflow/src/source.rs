@@ -72,7 +72,7 @@ impl Source {
         premises.access = cut.feeds.iter().any(|feed| feed.dtype.holds_objects()).then_some(Access::Write);
         let premises = RefCell::new(premises);
         let assume_variable = |name: &str, access| premises.borrow_mut().assume(&self.state, name, access);
-        let cx = Context { target: self.target, assume_variable: &assume_variable };
+        let cx = Context::new(self.target, &assume_variable);
         let executable = pipeline::compile(module, &cx, &self.weights.load_full(), &self.state.resources)?;
         Ok((executable, premises.into_inner()))
     }

@@ -20,4 +20,4 @@ pub mod window;
 
 pub use block::Block;
 pub use isa::Isa;
-pub use threads::{RequestGuard, Threads};
+pub use threads::{Helpers, RequestGuard, Threads};

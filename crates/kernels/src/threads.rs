@@ -1,5 +1,6 @@
 //! Splitting work over the process's one pool of threads.
 
+mod helpers;
 mod placement;
 mod pool;
 #[cfg(test)]
@@ -9,6 +10,7 @@ use std::num::NonZeroUsize;
 use std::ops::Range;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
+pub use helpers::Helpers;
 use pool::Pool;
 
 /// A task must take this long to pay for the cache misses of handing it to another core.
@@ -21,7 +23,9 @@ const TASKS_PER_THREAD: usize = 8;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Threads {
     limit: u16,
-    /// What concurrent requests share between them. It is at least `limit`.
+    /// What the streams of one request share between them. It is at least `limit`.
+    team: u16,
+    /// What concurrent requests share between them. It is at least `team`.
     cores: u16,
 }
 
@@ -29,13 +33,17 @@ impl Threads {
     /// The most threads that ever work on one call. Higher limits are lowered to it.
     pub const MAX: usize = 64;
 
-    pub const ONE: Self = Self { limit: 1, cores: 1 };
+    pub const ONE: Self = Self { limit: 1, team: 1, cores: 1 };
 
     /// Without a limit, uses as many threads as the affinity mask and the cgroup quota allow now.
     pub fn new(limit: Option<NonZeroUsize>) -> Self {
         let cores = std::thread::available_parallelism().map_or(1, NonZeroUsize::get).min(Self::MAX);
         let limit = limit.map_or(cores, NonZeroUsize::get).min(Self::MAX);
-        Self { limit: limit as u16, cores: cores.max(limit) as u16 }
+        Self { limit: limit as u16, team: limit as u16, cores: cores.max(limit) as u16 }
+    }
+
+    pub fn limit(self) -> usize {
+        self.limit.into()
     }
 
     /// The threads that a call would use now: fewer than the limit while other requests are running.
@@ -48,6 +56,12 @@ impl Threads {
             0 | 1 => self.limit.into(),
             requests => (usize::from(self.cores) / requests).clamp(1, self.limit.into()),
         }
+    }
+
+    /// The threads for one of so many streams that run at once.
+    #[inline]
+    pub fn shared_by(self, streams: usize) -> Self {
+        if streams < 2 { self } else { Self { limit: (self.count() / streams).max(1) as u16, ..self } }
     }
 
     /// Counts a request as running until the guard is dropped, so that requests divide the cores.
@@ -70,7 +84,7 @@ impl Threads {
         if width == 1 {
             (0..tasks).for_each(task);
         } else {
-            Pool::get().run(width, self.cores.into(), tasks, &task);
+            Pool::get().run(self, width, tasks, &task);
         }
     }
 
@@ -81,7 +95,7 @@ impl Threads {
         let width = if worthwhile < 2 { 1 } else { self.count().min(worthwhile) };
         if width > 1 {
             let tasks = width * (worthwhile / width).min(TASKS_PER_THREAD);
-            Pool::get().run(width, self.cores.into(), tasks, &|index| task(part(units, tasks, index)));
+            Pool::get().run(self, width, tasks, &|index| task(part(units, tasks, index)));
         } else if units > 0 {
             task(0..units);
         }

@@ -15,6 +15,7 @@ mod lower;
 mod plan;
 mod program;
 mod rewrite;
+mod scalar;
 mod shapes;
 #[cfg(test)]
 mod tests;
@@ -32,6 +33,7 @@ use execute::{Grid, Stream};
 use lower::Layout;
 use plan::Plan;
 pub use program::{MAX_INPUTS, MAX_STEPS, Operation, Program, Step};
+pub use scalar::ScalarKernel;
 
 /// Layouts beyond this many are planned anew for each call.
 const KEPT_PLANS: usize = 24;

@@ -15,7 +15,7 @@ pub use framework::builder::{Builder, Mode, Target, Values};
 pub use framework::definition::{Arg, AttributeDef, Behavior, Count, Declaration, Effects, OpDef};
 pub use framework::dim::{Dim, Dims, Extent};
 pub use framework::fact::{Contents, Fact};
-pub use framework::primitive::{Bind, Composite, Primitive, PrimitiveHooks};
+pub use framework::primitive::{Bind, Composite, Primitive, PrimitiveHooks, Work};
 use hashbrown::HashMap;
 use kernels::Isa;
 use runtime::{Kernel, KernelSpec, Resources};

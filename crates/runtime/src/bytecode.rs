@@ -1,24 +1,45 @@
-//! A compiled program as plain data. Branches and loops hold blocks, which share the program's registers.
+//! A compiled program as plain data: functions of straight-line instructions, with jumps.
 
+use smallvec::SmallVec;
 use tensor::{DType, Tensor};
 
+/// Counted from the start of the running function's registers.
 pub type Register = u32;
+/// The index of an instruction in its function.
+pub type Label = u32;
+/// The index of a function in its program.
+pub type Callee = u32;
 
 #[derive(Clone, Debug)]
 pub struct Program<K = KernelSpec> {
     /// Requests read these in place, so threads share no reference count.
     pub constants: Vec<Tensor>,
-    /// The arguments arrive in the first registers.
-    pub register_count: usize,
-    pub body: Block<K>,
+    /// A request runs the first.
+    pub functions: Vec<Function<K>>,
 }
 
 #[derive(Clone, Debug)]
-pub struct Block<K = KernelSpec> {
+pub struct Function<K = KernelSpec> {
+    /// The arguments arrive in the first registers.
+    pub register_count: usize,
     pub instructions: Vec<Instruction<K>>,
-    pub results: Vec<Operand>,
-    /// The registers that are dead once the results have been read.
-    pub released: Vec<Register>,
+    /// One for each instruction.
+    pub sources: Vec<Source>,
+}
+
+impl<K> Default for Function<K> {
+    fn default() -> Self {
+        Self { register_count: 0, instructions: Vec::new(), sources: Vec::new() }
+    }
+}
+
+/// What an instruction stands for.
+#[derive(Clone, Debug)]
+pub struct Source {
+    /// The model's nodes, as errors name them.
+    pub location: String,
+    /// Its op's place in the program before that was split into streams.
+    pub op_key: u32,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -32,28 +53,38 @@ pub enum Operand {
 #[derive(Clone, Debug)]
 pub struct Instruction<K = KernelSpec> {
     pub action: Action<K>,
-    pub operands: Vec<Operand>,
+    pub operands: SmallVec<[Operand; 2]>,
     /// Distinct from the registers of the operands.
-    pub results: Vec<Register>,
+    pub results: SmallVec<[Register; 4]>,
     /// The registers that are dead after this instruction, whose buffers can be reused.
-    pub released: Vec<Register>,
-    /// The model's nodes that this instruction stands for, as errors name them.
-    pub location: String,
+    pub released: SmallVec<[Register; 4]>,
 }
 
 #[derive(Clone, Debug)]
 pub enum Action<K = KernelSpec> {
     Kernel(K),
-    /// Runs the first block if the operand is true, and otherwise the second.
-    If(Box<[Block<K>; 2]>),
-    /// Runs the block that the operand is the index of, or else the last.
-    Case(Vec<Block<K>>),
-    /// A condition and a body. The result registers start as the operands, and carry the body's results
-    /// from trip to trip.
-    While(Box<[Block<K>; 2]>),
-    /// A condition and a body that read only the trip's number, from the first result register, so that trips
-    /// may run at once. Each later result is a variant vector of what the body gave on each trip.
-    Map(Box<[Block<K>; 2]>),
+    /// Makes each operand a result, in order, and goes to the label.
+    Move(Label),
+    /// Goes to the label unless the operand is true.
+    Unless(Label),
+    /// Goes to the label that the operand is the index of, or else to the last.
+    Switch(Box<[Label]>),
+    /// Guards the instructions up to the label. If an operand is a poison, or one of them fails, all results are
+    /// that poison and the function goes on at the label.
+    Try(Label),
+    Call(Callee),
+    Return,
+    /// Starts a function as a new stream. The result is a future that is ready when it has returned.
+    Async(Callee),
+    /// The first half of the results are promises, and the second half their futures.
+    MakeFutures,
+    /// Keeps a promise, with the second operand if there is one.
+    Promise,
+    /// Suspends the stream until all operands, which are futures, are ready. Any results are their values.
+    Await,
+    /// Takes a number of trips, a list for each result, and invariants. Each trip is a stream, which gets a future
+    /// of each list and a promise of the next, then its number twice, and then the invariants.
+    Map(Callee),
 }
 
 /// All that is needed to make a kernel.
@@ -63,4 +94,23 @@ pub struct KernelSpec {
     /// In an encoding that only the kernel knows.
     pub attributes: Vec<u8>,
     pub operand_types: Vec<DType>,
+}
+
+impl<K> Action<K> {
+    pub(crate) fn bind<L, E>(self, bind: impl FnOnce(K) -> Result<L, E>) -> Result<Action<L>, E> {
+        Ok(match self {
+            Self::Kernel(kernel) => Action::Kernel(bind(kernel)?),
+            Self::Move(label) => Action::Move(label),
+            Self::Unless(label) => Action::Unless(label),
+            Self::Switch(labels) => Action::Switch(labels),
+            Self::Try(label) => Action::Try(label),
+            Self::Call(callee) => Action::Call(callee),
+            Self::Return => Action::Return,
+            Self::Async(callee) => Action::Async(callee),
+            Self::MakeFutures => Action::MakeFutures,
+            Self::Promise => Action::Promise,
+            Self::Await => Action::Await,
+            Self::Map(callee) => Action::Map(callee),
+        })
+    }
 }

@@ -114,6 +114,37 @@ impl Frame<'_> {
         self.registers[self.results[index] as usize] = result;
     }
 
+    /// The register of a result, which holds something stale.
+    #[inline]
+    pub fn result(&mut self, index: usize) -> &mut Tensor {
+        &mut self.registers[self.results[index] as usize]
+    }
+
+    pub(crate) fn take_all(&mut self) -> Vec<Tensor> {
+        (0..self.input_count()).map(|index| self.take(index)).collect()
+    }
+
+    /// Makes an operand the result of the same index.
+    #[inline]
+    pub(crate) fn forward(&mut self, index: usize) {
+        let source = self.input(index);
+        if let Some(word) = source.word().filter(|_| source.dtype().is_plain() && source.dtype().size() <= 8)
+        {
+            let dtype = source.dtype();
+            return self.result(index).set_word(dtype, word);
+        }
+        let value = self.take(index);
+        let replaced = std::mem::replace(self.result(index), value);
+        self.release(replaced);
+    }
+
+    #[inline]
+    pub(crate) fn clear(&mut self, registers: &[Register]) {
+        for &register in registers {
+            self.recycler.borrow_mut().clear(&mut self.registers[register as usize]);
+        }
+    }
+
     /// Sets all results, as a kernel's last expression.
     pub fn finish_all(&mut self, results: impl IntoIterator<Item = Tensor>) -> Result<()> {
         results.into_iter().enumerate().for_each(|(index, result)| self.set(index, result));

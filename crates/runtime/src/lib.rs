@@ -3,13 +3,22 @@
 //! This crate knows no IR and no op. A [`Program`] names its kernels, and whoever loads it supplies them.
 
 mod bytecode;
+mod executable;
 mod frame;
+mod future;
 mod machine;
+mod poison;
 mod resources;
+mod scheduler;
 mod variable;
 
-pub use bytecode::{Action, Block, Instruction, KernelSpec, Operand, Program, Register};
+pub use bytecode::{
+    Action, Callee, Function, Instruction, KernelSpec, Label, Operand, Program, Register, Source,
+};
+pub use executable::{Executable, Interrupt};
 pub use frame::{Frame, Kernel};
-pub use machine::{Executable, Interrupt, is_true};
+pub use machine::{MAX_CALL_DEPTH, is_true};
+pub use poison::{poison, poison_of};
 pub use resources::Resources;
+pub use scheduler::MAX_STREAMS;
 pub use variable::{Variable, Version};

@@ -1,201 +1,285 @@
-//! The interpreter. It runs instructions in order on the calling thread.
+//! The interpreter. It runs one stream on the calling thread, until that ends or has to wait.
 
-mod map;
+mod futures;
 
-use std::cell::RefCell;
-use std::sync::Mutex;
+use std::sync::Arc;
 
 use kernels::Threads;
-use tensor::{DType, Recycler, Result, Tensor, bail, dispatch, ensure};
+use tensor::{DType, Error, Result, Tensor, bail, dispatch, ensure};
 
-use crate::{Action, Block, Frame, Instruction, Kernel, KernelSpec, Program, Register};
+use crate::executable::Context;
+use crate::future::Cell;
+use crate::scheduler::Crew;
+use crate::{Action, Callee, Frame, Instruction, Interrupt, Kernel, Label, Program, poison, poison_of};
 
-/// How many concurrent requests find warm buffers. Any more allocate theirs.
-const CONTEXTS: usize = 64;
+/// How deep calls may nest at run time. Only recursion gets anywhere near.
+pub const MAX_CALL_DEPTH: usize = 100_000;
 
-/// Asked before each trip of a loop, and so cheap. An error ends the request.
-pub type Interrupt<'a> = &'a dyn Fn() -> Result<()>;
-
-/// A loaded program, which many threads may run at once.
-pub struct Executable {
-    program: Program<Kernel>,
-    /// Only ever tried, never waited for: a lock that another thread held during a `fork` stays held.
-    contexts: Box<[Mutex<Context>]>,
-}
-
-/// The state of one request, kept for the next.
+/// A thread of control, with all that it needs to go on after a wait.
 #[derive(Default)]
-#[repr(align(128))]
-struct Context {
+pub(crate) struct Stream {
+    /// Those of each function on the stack, one after the other.
     registers: Vec<Tensor>,
-    recycler: RefCell<Recycler>,
-    moving: Vec<Tensor>,
+    place: Place,
+    callers: Vec<Place>,
+    /// The first trip of the map at `place` that has not been started, once any has.
+    next_trip: Option<i32>,
+    /// Becomes ready when the stream has returned.
+    pub handle: Option<Arc<Cell>>,
+    /// Whether its results are the request's.
+    pub is_root: bool,
 }
 
-impl Executable {
-    pub fn load(program: Program, bind: impl Fn(&KernelSpec) -> Result<Kernel>) -> Result<Self> {
-        let Program { constants, register_count, body } = program;
-        let program = Program { constants, register_count, body: bind_block(body, &bind)? };
-        Ok(Self { program, contexts: (0..CONTEXTS).map(|_| Mutex::default()).collect() })
+#[derive(Clone, Copy, Default)]
+struct Place {
+    function: Callee,
+    instruction: Label,
+    first_register: usize,
+}
+
+pub(crate) enum Stop {
+    Returned(Vec<Tensor>),
+    Waits(Arc<Cell>),
+    Failed(Failure),
+}
+
+pub(crate) struct Failure {
+    pub error: Error,
+    /// Of the failures of a request's streams, that with the lowest key would have come first without them.
+    pub op_key: u32,
+}
+
+/// What makes the machine leave a function.
+enum Exit {
+    Call(Callee, Vec<Tensor>),
+    Return(Vec<Tensor>),
+    Wait(Arc<Cell>),
+    Interrupt(Error),
+}
+
+impl Context {
+    /// The first stream of a request.
+    pub fn start(
+        &mut self,
+        program: &Program<Kernel>,
+        arguments: impl IntoIterator<Item = Tensor>,
+    ) -> Stream {
+        let mut stream =
+            Stream { registers: std::mem::take(&mut self.registers), is_root: true, ..Stream::default() };
+        stream.enter(program, 0, 0, arguments);
+        stream
     }
 
-    /// Runs the program on arguments of the types that it was compiled for.
-    pub fn run(&self, arguments: &[Tensor], threads: Threads) -> Result<Vec<Tensor>> {
-        self.run_until(arguments, threads, &|| Ok(()))
-    }
-
-    pub fn run_until(
-        &self,
-        arguments: &[Tensor],
-        threads: Threads,
-        interrupt: Interrupt,
-    ) -> Result<Vec<Tensor>> {
-        let _request = threads.enter();
-        self.run_block(&self.program.body, arguments, threads, interrupt, |result, recycler| {
-            recycler.detach(result)
-        })
-    }
-
-    /// Runs a block in a context of its own, whose first registers start as `arguments`.
-    fn run_block(
-        &self,
-        block: &Block<Kernel>,
-        arguments: &[Tensor],
-        threads: Threads,
-        interrupt: Interrupt,
-        export: impl Fn(Tensor, &mut Recycler) -> Result<Tensor>,
-    ) -> Result<Vec<Tensor>> {
-        let (mut warm, mut cold) = (self.contexts.iter().find_map(|context| context.try_lock().ok()), None);
-        let Context { registers, recycler, moving } =
-            warm.as_deref_mut().unwrap_or_else(|| cold.get_or_insert_default());
-        registers.resize_with(self.program.register_count, Tensor::default);
-        // Clones keep the caller's tensors shared, so they are neither overwritten nor recycled.
-        registers[..arguments.len()].clone_from_slice(arguments);
-        let constants = &self.program.constants;
-        let frame = Frame { registers, constants, operands: &[], results: &[], recycler, threads };
-        let outcome = Machine { executable: self, frame, moving, interrupt }.block(block);
-        let recycler = recycler.get_mut();
-        registers.iter_mut().for_each(|tensor| recycler.release(std::mem::take(tensor)));
-        let results = moving.drain(..).map(|result| export(result, recycler)).collect();
-        outcome.and(results)
+    pub fn retire(&mut self, mut stream: Stream) {
+        stream.registers.iter_mut().for_each(|register| self.recycler.get_mut().clear(register));
+        // Recursion may have made the registers many.
+        if stream.is_root && stream.callers.capacity() == 0 {
+            self.registers = stream.registers;
+        }
     }
 }
 
-fn bind_block(block: Block, bind: &dyn Fn(&KernelSpec) -> Result<Kernel>) -> Result<Block<Kernel>> {
-    let pair =
-        |[first, second]: [Block; 2]| Ok(Box::new([bind_block(first, bind)?, bind_block(second, bind)?]));
-    let instructions = block.instructions.into_iter().map(|instruction| {
-        let Instruction { action, operands, results, released, location } = instruction;
-        let action = match action {
-            Action::Kernel(spec) => Action::Kernel(bind(&spec).map_err(|error| error.at(&location))?),
-            Action::If(blocks) => Action::If(pair(*blocks)?),
-            Action::Case(blocks) => {
-                Action::Case(blocks.into_iter().map(|block| bind_block(block, bind)).collect::<Result<_>>()?)
+impl Stream {
+    fn enter(
+        &mut self,
+        program: &Program<Kernel>,
+        function: Callee,
+        first_register: usize,
+        arguments: impl IntoIterator<Item = Tensor>,
+    ) {
+        let end = first_register + program.functions[function as usize].register_count;
+        if self.registers.len() < end {
+            self.registers.resize_with(end, Tensor::default);
+        }
+        self.registers[first_register..]
+            .iter_mut()
+            .zip(arguments)
+            .for_each(|(register, value)| *register = value);
+        self.place = Place { function, instruction: 0, first_register };
+    }
+}
+
+pub(crate) struct Machine<'a> {
+    pub program: &'a Program<Kernel>,
+    pub context: &'a mut Context,
+    pub threads: Threads,
+    pub interrupt: Interrupt<'a>,
+    /// `None` in a program of one stream.
+    pub crew: Option<Crew<'a>>,
+}
+
+impl<'a> Machine<'a> {
+    pub fn run(&mut self, stream: &mut Stream) -> Stop {
+        loop {
+            let outcome = match self.run_function(stream) {
+                Ok(Exit::Call(callee, arguments)) => self.call(stream, callee, arguments),
+                Ok(Exit::Return(results)) => match stream.callers.pop() {
+                    Some(caller) => Ok(self.resume(stream, caller, results)),
+                    None => return Stop::Returned(results),
+                },
+                Ok(Exit::Wait(cell)) => return Stop::Waits(cell),
+                Ok(Exit::Interrupt(error)) => return Stop::Failed(self.failure(stream.place, error)),
+                Err(error) => Err(error),
+            };
+            if let Err(error) = outcome {
+                let failure = self.failure(stream.place, error);
+                if !self.catch(stream, &failure.error) {
+                    return Stop::Failed(failure);
+                }
             }
-            Action::While(blocks) => Action::While(pair(*blocks)?),
-            Action::Map(blocks) => Action::Map(pair(*blocks)?),
+        }
+    }
+
+    /// Leaves `stream.place` at the instruction that ends the run.
+    fn run_function(&mut self, stream: &mut Stream) -> Result<Exit> {
+        let (program, Stream { registers, place, next_trip, .. }) = (self.program, stream);
+        let instructions = &program.functions[place.function as usize].instructions[..];
+        let mut frame = Frame {
+            registers: &mut registers[place.first_register..],
+            constants: &program.constants,
+            operands: &[],
+            results: &[],
+            recycler: &self.context.recycler,
+            threads: self.threads,
         };
-        Ok(Instruction { action, operands, results, released, location })
-    });
-    Ok(Block {
-        instructions: instructions.collect::<Result<_>>()?,
-        results: block.results,
-        released: block.released,
-    })
+        loop {
+            let (here, mut next) = (place.instruction, place.instruction + 1);
+            let instruction = &instructions[here as usize];
+            (frame.operands, frame.results) = (&instruction.operands, &instruction.results);
+            match &instruction.action {
+                Action::Kernel(kernel) => {
+                    if let Some(crew) = self.crew {
+                        frame.threads = crew.threads_for_kernel();
+                    }
+                    kernel.run(&mut frame)?;
+                }
+                &Action::Move(label) => {
+                    if label <= here
+                        && let Err(error) = (self.interrupt)()
+                    {
+                        return Ok(Exit::Interrupt(error));
+                    }
+                    (0..frame.input_count()).for_each(|index| frame.forward(index));
+                    next = label;
+                }
+                &Action::Unless(label) => next = if is_true(frame.input(0))? { next } else { label },
+                Action::Switch(labels) => next = labels[case_index(frame.input(0))?.min(labels.len() - 1)],
+                &Action::Try(label) => {
+                    let mut guards = (0..frame.input_count()).map(|index| frame.input(index));
+                    if let Some(poison) = guards.find(|guard| poison_of(guard).is_some()).cloned() {
+                        (0..frame.results.len()).for_each(|index| frame.set(index, poison.clone()));
+                        next = label;
+                    }
+                }
+                &Action::Call(callee) => {
+                    return Ok(match (self.interrupt)() {
+                        Ok(()) => Exit::Call(callee, frame.take_all()),
+                        Err(error) => Exit::Interrupt(error),
+                    });
+                }
+                Action::Return => return Ok(Exit::Return(frame.take_all())),
+                action => {
+                    let Some(crew) = self.crew else { bail!("there is no stream to keep a promise") };
+                    if matches!(action, Action::Map(_))
+                        && let Err(error) = (self.interrupt)()
+                    {
+                        return Ok(Exit::Interrupt(error));
+                    }
+                    let mut streams = futures::Streams { program, crew, next_trip };
+                    if let Some(cell) = streams.step(action, &mut frame)? {
+                        return Ok(Exit::Wait(cell));
+                    }
+                }
+            }
+            frame.clear(&instruction.released);
+            place.instruction = next;
+        }
+    }
+
+    fn instruction(&self, place: Place) -> &'a Instruction<Kernel> {
+        &self.program.functions[place.function as usize].instructions[place.instruction as usize]
+    }
+
+    fn call(&self, stream: &mut Stream, callee: Callee, arguments: Vec<Tensor>) -> Result<()> {
+        let caller = stream.place;
+        ensure!(
+            stream.callers.len() < MAX_CALL_DEPTH,
+            ResourceExhausted,
+            "calls nest deeper than the limit of {MAX_CALL_DEPTH}"
+        );
+        stream.callers.push(caller);
+        let used = self.program.functions[caller.function as usize].register_count;
+        stream.enter(self.program, callee, caller.first_register + used, arguments);
+        Ok(())
+    }
+
+    /// Goes on after the call at `caller`.
+    fn resume(&mut self, stream: &mut Stream, caller: Place, results: Vec<Tensor>) {
+        let (call, recycler) = (self.instruction(caller), self.context.recycler.get_mut());
+        let (outer, inner) = stream.registers.split_at_mut(stream.place.first_register);
+        let used = self.program.functions[stream.place.function as usize].register_count;
+        inner[..used].iter_mut().for_each(|register| recycler.clear(register));
+        let registers = &mut outer[caller.first_register..];
+        call.results
+            .iter()
+            .zip(results)
+            .for_each(|(&register, result)| registers[register as usize] = result);
+        call.released.iter().for_each(|&register| recycler.clear(&mut registers[register as usize]));
+        stream.place = Place { instruction: caller.instruction + 1, ..caller };
+    }
+
+    #[cold]
+    fn failure(&self, place: Place, error: Error) -> Failure {
+        let source = &self.program.functions[place.function as usize].sources[place.instruction as usize];
+        Failure { error: error.at(&source.location), op_key: source.op_key }
+    }
+
+    /// Unwinds to the innermost guard around the failed instruction, if there is one.
+    #[cold]
+    fn catch(&self, stream: &mut Stream, error: &Error) -> bool {
+        stream.next_trip = None;
+        loop {
+            let place = stream.place;
+            let before = (0..place.instruction)
+                .rev()
+                .map(|instruction| self.instruction(Place { instruction, ..place }));
+            for guard in before {
+                if let Action::Try(end) = guard.action
+                    && end > place.instruction
+                {
+                    for &register in &guard.results {
+                        stream.registers[place.first_register + register as usize] = poison(error.clone());
+                    }
+                    stream.place.instruction = end;
+                    return true;
+                }
+            }
+            let Some(caller) = stream.callers.pop() else { return false };
+            stream.place = caller;
+        }
+    }
 }
 
 /// As TensorFlow reads a condition: a scalar is true unless it is zero or an empty string, and any other
 /// tensor is true if it has elements.
+#[inline]
 pub fn is_true(condition: &Tensor) -> Result<bool> {
-    match condition.dtype() {
+    match (condition.dtype(), condition.word()) {
+        (DType::Bool, Some(word)) => Ok(word as u8 != 0),
         _ if condition.rank() > 0 => Ok(!condition.is_empty()),
-        DType::String => Ok(condition.strings()?.any(|string| !string.is_empty())),
-        dtype => dispatch!(dtype, elements,
+        (DType::String, _) => Ok(condition.strings()?.any(|string| !string.is_empty())),
+        (dtype, _) => dispatch!(dtype, elements,
             T => Ok(condition.values::<T>()?[0] != T::default()),
             _ => bail!("a condition cannot be a {dtype}")),
     }
 }
 
-struct Machine<'a> {
-    executable: &'a Executable,
-    frame: Frame<'a>,
-    /// The results of the block that has just ended, on their way to their registers.
-    moving: &'a mut Vec<Tensor>,
-    interrupt: Interrupt<'a>,
-}
-
-impl<'a> Machine<'a> {
-    fn block(&mut self, block: &'a Block<Kernel>) -> Result<()> {
-        for instruction in &block.instructions {
-            (self.frame.operands, self.frame.results) = (&instruction.operands, &instruction.results);
-            let here = |error: tensor::Error| error.at(&instruction.location);
-            match &instruction.action {
-                Action::Kernel(kernel) => kernel.run(&mut self.frame).map_err(here)?,
-                Action::If(blocks) => {
-                    self.block(&blocks[usize::from(!is_true(self.frame.input(0)).map_err(here)?)])?;
-                    self.deliver(&instruction.results);
-                }
-                Action::Case(blocks) => {
-                    self.block(
-                        &blocks[case_index(self.frame.input(0)).map_err(here)?.min(blocks.len() - 1)],
-                    )?;
-                    self.deliver(&instruction.results);
-                }
-                Action::While(blocks) => self.repeat(instruction, blocks)?,
-                Action::Map(blocks) => self.map(instruction, blocks)?,
-            }
-            self.release(&instruction.released);
-        }
-        self.frame.operands = &block.results;
-        self.take_operands();
-        self.release(&block.released);
-        Ok(())
-    }
-
-    fn repeat(
-        &mut self,
-        instruction: &Instruction<Kernel>,
-        [condition, body]: &'a [Block<Kernel>; 2],
-    ) -> Result<()> {
-        self.take_operands();
-        loop {
-            self.deliver(&instruction.results);
-            if !self.goes_on(instruction, condition)? {
-                return Ok(());
-            }
-            self.block(body)?;
-        }
-    }
-
-    fn goes_on(&mut self, instruction: &Instruction<Kernel>, condition: &'a Block<Kernel>) -> Result<bool> {
-        self.block(condition)?;
-        let goes_on = (self.interrupt)().and_then(|()| is_true(&self.moving[0]));
-        self.moving.clear();
-        goes_on.map_err(|error| error.at(&instruction.location))
-    }
-
-    fn take_operands(&mut self) {
-        self.moving.extend((0..self.frame.input_count()).map(|index| self.frame.take(index)));
-    }
-
-    fn deliver(&mut self, registers: &[Register]) {
-        for (&register, tensor) in registers.iter().zip(self.moving.drain(..)) {
-            let replaced = std::mem::replace(&mut self.frame.registers[register as usize], tensor);
-            self.frame.release(replaced);
-        }
-    }
-
-    #[inline]
-    fn release(&mut self, registers: &[Register]) {
-        for &register in registers {
-            let dead = std::mem::take(&mut self.frame.registers[register as usize]);
-            self.frame.release(dead);
-        }
-    }
+fn scalar_i32(tensor: &Tensor, role: &str) -> Result<i32> {
+    ensure!(tensor.rank() == 0, "the {role} must be a scalar, got shape {:?}", tensor.shape());
+    Ok(tensor.values::<i32>()?[0])
 }
 
 /// A negative index is as far out of range as any.
 fn case_index(index: &Tensor) -> Result<usize> {
-    ensure!(index.rank() == 0, "the branch index must be a scalar, got shape {:?}", index.shape());
-    Ok(index.values::<i32>()?[0].try_into().unwrap_or(usize::MAX))
+    Ok(scalar_i32(index, "branch index")?.try_into().unwrap_or(usize::MAX))
 }

@@ -2,6 +2,7 @@
 
 use memmap2::MmapMut;
 
+use crate::recycler::Home;
 use crate::{Result, error};
 
 /// A cache line, and the widest vector.
@@ -10,8 +11,8 @@ const HUGE_PAGE: usize = 2 << 20;
 
 pub(crate) struct Buffer {
     memory: Memory,
-    /// The size class in which a recycler allocated it.
-    pub class: Option<u8>,
+    /// The recycler that allocated it.
+    pub home: Option<Home>,
 }
 
 enum Memory {
@@ -31,7 +32,7 @@ impl Buffer {
             MmapMut::map_anon(size + HUGE_PAGE).ok().map(Memory::Pages)
         };
         let memory = memory.ok_or_else(|| error!(ResourceExhausted, "cannot allocate {size} bytes"))?;
-        let buffer = Self { memory, class: None };
+        let buffer = Self { memory, home: None };
         #[cfg(target_os = "linux")]
         if let Memory::Pages(pages) = &buffer.memory {
             // Only a hint, which saves page faults and TLB misses. The tail stays in small pages.
@@ -41,7 +42,7 @@ impl Buffer {
     }
 
     pub fn foreign(owner: Box<dyn AsRef<[u8]> + Send + Sync>) -> Self {
-        Self { memory: Memory::Foreign(owner), class: None }
+        Self { memory: Memory::Foreign(owner), home: None }
     }
 
     /// The first aligned offset.

@@ -71,7 +71,8 @@ impl Tensor {
         Ok(self.unshared_object().expect("the object has just been copied"))
     }
 
-    fn unshared_object<T: Any>(&mut self) -> Option<&mut T> {
+    /// The one object of a tensor, if it is a `T` to which nothing else refers.
+    pub fn unshared_object<T: Any>(&mut self) -> Option<&mut T> {
         let Payload::Objects(objects) = Arc::get_mut(self.payload.as_mut()?)? else { return None };
         let [Some(object)] = &mut objects[..] else { return None };
         std::sync::Arc::get_mut(object)?.downcast_mut()

@@ -1,3 +1,5 @@
+use std::sync::{Mutex, Weak};
+
 use triomphe::Arc;
 
 use crate::buffer::Buffer;
@@ -15,6 +17,18 @@ const REACH: usize = 3 * STEPS;
 pub struct Recycler {
     /// A stack per size class: the buffer freed last is the likeliest to be in cache.
     free: Vec<Vec<Arc<Buffer>>>,
+    returned: std::sync::Arc<Returned>,
+}
+
+/// Buffers that died in another recycler's care. Were they kept there, that one would grow without end.
+///
+/// It is only ever tried, since a `fork` may leave it locked, and a buffer can as well be freed.
+type Returned = Mutex<Vec<Arc<Buffer>>>;
+
+/// Where a buffer goes back to.
+pub(crate) struct Home {
+    class: usize,
+    returned: Weak<Returned>,
 }
 
 /// The smallest class that holds `size` bytes. Sizes that are stored inline have none.
@@ -44,25 +58,53 @@ impl Recycler {
     }
 
     fn buffer(&mut self, class: usize) -> Result<Arc<Buffer>> {
-        if let Some(buffer) = self.free.iter_mut().skip(class).take(REACH).find_map(Vec::pop) {
+        self.reuse(class).map_or_else(|| self.obtain(class), Ok)
+    }
+
+    #[inline]
+    fn reuse(&mut self, class: usize) -> Option<Arc<Buffer>> {
+        self.free.iter_mut().skip(class).take(REACH).find_map(Vec::pop)
+    }
+
+    #[cold]
+    fn obtain(&mut self, class: usize) -> Result<Arc<Buffer>> {
+        let returned = self.returned.try_lock().map(|mut returned| std::mem::take(&mut *returned)).ok();
+        returned.into_iter().flatten().for_each(|buffer| self.keep(buffer));
+        if let Some(buffer) = self.reuse(class) {
             return Ok(buffer);
         }
         if self.free.len() <= class {
             self.free.resize_with(class + 1, Vec::new);
         }
         let mut buffer = Buffer::zeroed(capacity_of(class))?;
-        buffer.class = Some(class as u8);
+        buffer.home = Some(Home { class, returned: std::sync::Arc::downgrade(&self.returned) });
         Ok(Arc::new(buffer))
     }
 
     /// Keeps the tensor's buffer, if it came from a recycler and nothing else refers to it.
     #[inline]
     pub fn release(&mut self, tensor: Tensor) {
-        if let Data::Shared { buffer, .. } = tensor.data
-            && let Some(stack) = buffer.class.and_then(|class| self.free.get_mut(usize::from(class)))
-            && buffer.is_unique()
+        if let Data::Shared { buffer, .. } = tensor.data {
+            self.keep(buffer);
+        }
+    }
+
+    /// Releases what a register holds. A few bytes that hold on to nothing are just left there.
+    #[inline]
+    pub fn clear(&mut self, register: &mut Tensor) {
+        if matches!(register.data, Data::Shared { .. }) || register.payload.is_some() {
+            self.release(std::mem::take(register));
+        }
+    }
+
+    fn keep(&mut self, buffer: Arc<Buffer>) {
+        let Some(home) = buffer.home.as_ref().filter(|_| buffer.is_unique()) else { return };
+        if home.returned.as_ptr() == std::sync::Arc::as_ptr(&self.returned) {
+            self.free[home.class].push(buffer);
+        } else if let Some(returned) = home.returned.upgrade()
+            && let Ok(mut returned) = returned.try_lock()
         {
-            stack.push(buffer);
+            returned.push(buffer);
         }
     }
 
@@ -70,7 +112,7 @@ impl Recycler {
     #[inline]
     pub fn detach(&mut self, tensor: Tensor) -> Result<Tensor> {
         let Data::Shared { buffer, .. } = &tensor.data else { return Ok(tensor) };
-        if buffer.class.is_none_or(|class| capacity_of(class.into()) <= 2 * tensor.bytes().len()) {
+        if buffer.home.as_ref().is_none_or(|home| capacity_of(home.class) <= 2 * tensor.bytes().len()) {
             return Ok(tensor);
         }
         let copy = tensor.duplicate();
@@ -88,7 +130,6 @@ mod tests {
         for size in (33..5000).chain([1 << 20, (1 << 20) + 1, crate::MAX_TENSOR_BYTES]) {
             let class = class_of(size);
             assert!(capacity_of(class - 1) < size && size <= capacity_of(class), "{size}");
-            assert!(u8::try_from(class).is_ok());
         }
     }
 
@@ -101,6 +142,17 @@ mod tests {
         assert_ne!(recycler.allocate(DType::F32, &[100])?.bytes().as_ptr(), address);
         recycler.release(view);
         assert_eq!(recycler.allocate(DType::I64, &[40])?.bytes().as_ptr(), address);
+        Ok(())
+    }
+
+    #[test]
+    fn a_buffer_that_dies_elsewhere_goes_home() -> Result<()> {
+        let (mut home, mut other) = (Recycler::default(), Recycler::default());
+        let tensor = home.allocate(DType::F32, &[100])?;
+        let address = tensor.bytes().as_ptr();
+        other.release(tensor);
+        assert_ne!(other.allocate(DType::F32, &[100])?.bytes().as_ptr(), address);
+        assert_eq!(home.allocate(DType::F32, &[100])?.bytes().as_ptr(), address);
         Ok(())
     }
 

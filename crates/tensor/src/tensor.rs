@@ -69,6 +69,34 @@ impl Tensor {
         Self::new(&[], &[value]).expect("a scalar is stored inline")
     }
 
+    /// The bytes of a scalar that is held inline, followed by arbitrary ones.
+    #[inline]
+    pub fn word(&self) -> Option<u64> {
+        match &self.data {
+            Data::Inline(words) if self.shape.is_empty() => Some(words[0]),
+            _ => None,
+        }
+    }
+
+    /// Becomes the plain scalar whose bytes start `word`. This is quickest for a tensor that was one before.
+    #[inline]
+    pub fn set_word(&mut self, dtype: DType, word: u64) {
+        match &mut self.data {
+            Data::Inline(words) if self.shape.is_empty() && self.payload.is_none() => {
+                (self.dtype, words[0]) = (dtype, word);
+            }
+            _ => {
+                *self = Self {
+                    dtype,
+                    shape: Shape::new(),
+                    len: 1,
+                    data: Data::Inline([word, 0, 0, 0]),
+                    payload: None,
+                }
+            }
+        }
+    }
+
     /// Copies elements in the machine's byte order.
     pub fn from_bytes(dtype: DType, shape: &[usize], bytes: &[u8]) -> Result<Self> {
         check_plain_bytes(dtype, shape, bytes)?;

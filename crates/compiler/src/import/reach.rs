@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 
 use formats::Graph;
 use formats::proto::NodeDef;
-use ops::{Behavior, Effects};
+use ops::Behavior;
 use tensor::{Result, bail, error};
 
 use super::scope::{Scope, Source, control_inputs, data_inputs, signature};
@@ -93,7 +93,7 @@ impl<'g> Body<'g> {
         // Functions from before control returns rely on TensorFlow running every op that has an effect.
         let has_effect = |node: &&NodeDef| {
             declaration(node)
-                .is_some_and(|op| op.effects == Effects::Write && !matches!(op.behavior, Behavior::Call))
+                .is_some_and(|op| op.effects.must_run() && !matches!(op.behavior, Behavior::Call))
         };
         let effects = function.node_def.iter().filter(has_effect).map(|node| &node.name);
         let targets = function.control_ret.values().chain(effects);

@@ -3,7 +3,6 @@
 
 use cranelift_entity::SecondaryMap;
 use ir::{Block, Module, Op, Origin, Value};
-use ops::Effects;
 use ops::families::control::{Flow, yielded};
 use tensor::Result;
 
@@ -38,7 +37,7 @@ impl Liveness {
                 .regions
                 .iter()
                 .fold(false, |writes, &region| self.find_roots(module, region, flow) | writes);
-            let may_write = || ops::find(&data.name).is_none_or(|def| def.effects == Effects::Write);
+            let may_write = || ops::find(&data.name).is_none_or(|def| def.effects.must_run());
             if is_last && owner.is_some() {
                 self.ops[op] = true;
             } else if if flow.is_some() { inner } else { is_last || may_write() } {

@@ -9,8 +9,9 @@ mod expand;
 mod freeze;
 mod fuse;
 mod graph_pruning;
+mod hoist;
 mod inline;
-mod map;
+pub(crate) mod outline;
 mod pack;
 mod references;
 mod regions;
@@ -20,12 +21,18 @@ mod streams;
 mod symbol_dce;
 mod users;
 
+use std::cell::RefCell;
+
 pub(crate) use buffers::{REGISTERS, RELEASED};
 pub use freeze::{Access, Assumed};
-use ir::{Block, Module, Op};
+use ir::{Block, Location, Module, Op};
 use ops::{Builder, Mode, Target, Values};
+pub(crate) use replacements::Replacements;
 use tensor::{Result, error};
-pub(crate) use users::all_operands;
+pub(crate) use users::{Users, all_operands, captured, captured_by, users_in};
+
+use crate::schedule;
+pub use crate::schedule::cost::CostModel;
 
 /// Tells what may be assumed of the variable with this name.
 pub type AssumeVariable<'a> = dyn Fn(&str, Access) -> Result<Assumed> + 'a;
@@ -34,6 +41,19 @@ pub type AssumeVariable<'a> = dyn Fn(&str, Access) -> Result<Assumed> + 'a;
 pub struct Context<'a> {
     pub target: Target,
     pub assume_variable: &'a AssumeVariable<'a>,
+    pub costs: CostModel,
+    /// What passes have to say, a line each.
+    pub remarks: RefCell<Vec<String>>,
+}
+
+impl<'a> Context<'a> {
+    pub fn new(target: Target, assume_variable: &'a AssumeVariable<'a>) -> Self {
+        Self { target, assume_variable, costs: CostModel::Native, remarks: RefCell::default() }
+    }
+
+    pub(crate) fn remark(&self, location: &Location, text: String) {
+        self.remarks.borrow_mut().push(format!("{location}: remark: {text}\n"));
+    }
 }
 
 pub struct Pass {
@@ -65,6 +85,11 @@ pub const PASSES: &[Pass] = &[
         name: "fuse",
         summary: "Join elementwise ops and row reductions into tile programs",
         run: fuse::run,
+    },
+    Pass {
+        name: "hoist-invariant-ops",
+        summary: "Do at load time what no request can change",
+        run: hoist::run,
     },
     Pass { name: "infer-shapes", summary: "Refine the type of each result", run: simplify::infer_shapes },
     Pass { name: "inline", summary: "Replace calls with their functions' bodies", run: inline::run },
@@ -106,9 +131,34 @@ pub const PASSES: &[Pass] = &[
         run: regions::from_functions,
     },
     Pass {
+        name: "tf-mlrt-assign-op-key",
+        summary: "Number the ops that have kernels",
+        run: schedule::op_keys::run,
+    },
+    Pass {
+        name: "tf-mlrt-fuse",
+        summary: "Join adjacent awaits, and reads of resources",
+        run: schedule::awaits::run,
+    },
+    Pass {
+        name: "tf-mlrt-parallelization",
+        summary: "Split blocks into streams, with futures and promises between them",
+        run: schedule::parallelize::run,
+    },
+    Pass {
         name: "tf-mlrt-while-to-map-fn",
         summary: "Turn loops with independent trips into maps",
-        run: map::run,
+        run: schedule::map_fn::run,
+    },
+    Pass {
+        name: "tf-region-control-flow-to-functional",
+        summary: "Turn the regions of branches and loops into functions",
+        run: outline::regions_to_functions,
+    },
+    Pass {
+        name: "tfrt-print-stream",
+        summary: "Remark on the stream of each op",
+        run: schedule::streams::print,
     },
 ];
 

@@ -12,8 +12,12 @@ impl Replacements {
         old.iter().zip(new).for_each(|(&old, &new)| self.0[old] = Some(new));
     }
 
+    pub fn get(&self, value: Value) -> Value {
+        self.0[value].unwrap_or(value)
+    }
+
     pub fn apply(&self, op: &mut OpData) {
-        op.operands.iter_mut().for_each(|operand| *operand = self.0[*operand].unwrap_or(*operand));
+        op.operands.iter_mut().for_each(|operand| *operand = self.get(*operand));
     }
 
     /// Applies to every op of `block`, those in its regions included.

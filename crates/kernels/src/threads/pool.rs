@@ -7,6 +7,7 @@
 use std::any::Any;
 use std::hint::spin_loop;
 use std::mem::MaybeUninit;
+use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::ptr::{null_mut, with_exposed_provenance};
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
@@ -32,12 +33,17 @@ const UNSPAWNED: usize = 0;
 const IDLE: usize = 2;
 const PARKED: usize = 4;
 const TAKEN: usize = 1;
+/// The mailbox of the guest, while there is none.
+const CLOSED: usize = 6;
+
+/// The last mailbox has no thread of its own. A caller that waits for its helpers serves it meanwhile.
+const GUEST: usize = Threads::MAX - 1;
 
 static POOL: AtomicPtr<Pool> = AtomicPtr::new(null_mut());
 
 pub struct Pool {
     pub requests: AtomicUsize,
-    workers: [Worker; Threads::MAX - 1],
+    workers: [Worker; Threads::MAX],
 }
 
 /// Aligned to a pair of cache lines, which processors fetch together.
@@ -52,15 +58,28 @@ struct Worker {
 
 /// One thread's part of a call. All that it needs to start is in this one cache line.
 #[repr(align(64))]
-struct Share<'a> {
+pub struct Share<'a> {
     /// How many tasks the owner has taken from the front (low half), and others from the back (high half).
     claims: AtomicU64,
     first: u32,
+    /// Zero for a job, which each worker that is offered it runs once.
     len: u32,
     index: usize,
     all: *const [Share<'a>],
     task: &'a (dyn Fn(usize) + Sync),
-    panic: &'a Mutex<Option<Box<dyn Any + Send>>>,
+    panic: &'a Panic,
+}
+
+/// Takes a task's panic to the calling thread.
+#[derive(Default)]
+pub struct Panic(Mutex<Option<Box<dyn Any + Send>>>);
+
+impl Panic {
+    pub fn resume(&self) {
+        if let Some(payload) = self.0.lock().unwrap_or_else(PoisonError::into_inner).take() {
+            resume_unwind(payload);
+        }
+    }
 }
 
 impl Pool {
@@ -86,16 +105,16 @@ impl Pool {
             }
         }
         let pool = Self { requests: 0.into(), workers: std::array::from_fn(|_| Worker::default()) };
+        pool.workers[GUEST].mailbox.store(CLOSED, Relaxed);
         // Whoever loses a race to be first leaks a few kilobytes, and uses the winner's pool.
         _ = POOL.compare_exchange(null_mut(), Box::leak(Box::new(pool)), AcqRel, Acquire);
         Self::get()
     }
 
     /// Runs the tasks on the calling thread and on up to `width - 1` workers.
-    pub fn run(&'static self, width: usize, cores: usize, tasks: usize, task: &(dyn Fn(usize) + Sync)) {
-        let reach = ((width - 1) * self.requests.load(Relaxed).max(1)).min(cores - 1);
+    pub fn run(&'static self, threads: Threads, width: usize, tasks: usize, task: &(dyn Fn(usize) + Sync)) {
         let width = width.min(tasks);
-        let panic = Mutex::new(None);
+        let panic = Panic::default();
         let mut storage = [const { MaybeUninit::<Share>::uninit() }; Threads::MAX];
         let base = storage[..width].as_mut_ptr().cast::<Share>();
         let all = std::ptr::slice_from_raw_parts(base.cast_const(), width);
@@ -108,31 +127,84 @@ impl Pool {
         }
         // SAFETY: All of them were just written.
         let shares = unsafe { &*all };
-        let address = |index: usize| std::ptr::from_ref(&shares[index]).expose_provenance();
 
         // Nothing from here to the last `withdraw` unwinds, so the shares outlive their use by workers.
-        let (mut hired, mut next, cpu) = (0_u64, 1, current_cpu().unwrap_or(usize::MAX));
-        for (index, worker) in self.workers[..reach].iter().enumerate() {
-            if next < width && worker.offer(address(next), cpu) {
+        let (mut hired, mut next) = (0_u64, 1);
+        for index in self.reach(threads).chain([GUEST]) {
+            // SAFETY: See above.
+            if next < width && unsafe { self.offer(index, &shares[next]) } {
                 hired |= 1 << index;
                 next += 1;
             }
         }
         shares[0].work();
-        for index in 1..next {
-            self.workers[hired.trailing_zeros() as usize].withdraw(address(index));
+        for share in &shares[1..next] {
+            self.withdraw(hired.trailing_zeros() as usize, share);
             hired &= hired - 1;
         }
-        if let Some(payload) = panic.lock().unwrap_or_else(PoisonError::into_inner).take() {
-            resume_unwind(payload);
+        panic.resume();
+    }
+
+    /// The workers that the running requests may use between them.
+    pub fn reach(&self, threads: Threads) -> Range<usize> {
+        0..(usize::from(threads.team - 1) * self.requests.load(Relaxed).max(1))
+            .min(usize::from(threads.cores) - 1)
+    }
+
+    /// Fails if the worker is busy.
+    ///
+    /// # Safety
+    /// After success, the share must stay alive and in place until it has been withdrawn from that worker.
+    pub unsafe fn offer(&'static self, worker: usize, share: &Share) -> bool {
+        self.workers[worker].offer(std::ptr::from_ref(share).expose_provenance())
+    }
+
+    /// Returns once the worker will not touch the share any more.
+    pub fn withdraw(&self, worker: usize, share: &Share) {
+        self.workers[worker].withdraw(std::ptr::from_ref(share).addr());
+    }
+
+    /// Serves as a worker until `is_over`, which is asked again at once when this thread is unparked.
+    pub fn visit(&self, is_over: &mut dyn FnMut() -> bool) {
+        let guest = &self.workers[GUEST];
+        let swap = |from, to| guest.mailbox.compare_exchange(from, to, AcqRel, Acquire).is_ok();
+        // Nothing unwinds while the mailbox is open, or it would stay so with nobody to serve it.
+        let is_open = swap(CLOSED, IDLE);
+        let has_offer = || is_open && guest.mailbox.load(Relaxed) != IDLE;
+        let outcome = catch_unwind(AssertUnwindSafe(|| {
+            while !is_over() {
+                let mut has_news = || has_offer() || is_over();
+                if !spin_until(&mut has_news, SPIN_TIME) {
+                    while !has_news() {
+                        thread::park_timeout(SPIN_TIME);
+                    }
+                }
+                if has_offer() {
+                    guest.take_offer();
+                }
+            }
+        }));
+        while is_open && !swap(IDLE, CLOSED) {
+            guest.take_offer();
         }
+        outcome.unwrap_or_else(|payload| resume_unwind(payload));
     }
 }
 
-impl Share<'_> {
+// SAFETY: `all` is only read, and points to shares that live as long as this one.
+unsafe impl Sync for Share<'_> {}
+
+impl<'a> Share<'a> {
+    pub fn job(task: &'a (dyn Fn(usize) + Sync), panic: &'a Panic) -> Self {
+        Self { claims: 0.into(), first: 0, len: 0, index: 0, all: &[], task, panic }
+    }
+
     /// Runs this share's tasks, then those that are left of the others.
     fn work(&self) {
         let work = || {
+            if self.len == 0 {
+                return (self.task)(0);
+            }
             while let Some((front, _)) = self.claim(1) {
                 (self.task)((self.first + front) as usize);
             }
@@ -148,7 +220,7 @@ impl Share<'_> {
             }
         };
         if let Err(payload) = catch_unwind(AssertUnwindSafe(work)) {
-            self.panic.lock().unwrap_or_else(PoisonError::into_inner).get_or_insert(payload);
+            self.panic.0.lock().unwrap_or_else(PoisonError::into_inner).get_or_insert(payload);
         }
     }
 
@@ -164,15 +236,10 @@ impl Share<'_> {
 }
 
 impl Worker {
-    /// Fails if the worker is busy.
-    fn offer(&'static self, share: usize, cpu: usize) -> bool {
-        let mut state = IDLE;
-        while let Err(actual) = self.mailbox.compare_exchange(state, share, AcqRel, Relaxed) {
-            if actual > PARKED {
-                return false;
-            }
-            state = actual;
-        }
+    fn offer(&'static self, share: usize) -> bool {
+        let if_free = |state| (state <= PARKED).then_some(share);
+        let Ok(state) = self.mailbox.fetch_update(AcqRel, Relaxed, if_free) else { return false };
+        let cpu = current_cpu().unwrap_or(usize::MAX);
         if self.caller_cpu.load(Relaxed) != cpu {
             self.caller_cpu.store(cpu, Relaxed);
         }
@@ -192,7 +259,6 @@ impl Worker {
         true
     }
 
-    /// Returns once the worker will not touch the share any more.
     fn withdraw(&self, share: usize) {
         if self.mailbox.load(Acquire) == share {
             _ = self.mailbox.compare_exchange(share, IDLE, Acquire, Acquire);
@@ -205,6 +271,16 @@ impl Worker {
         }
     }
 
+    /// Only for the thread that serves this mailbox.
+    fn take_offer(&self) {
+        let share = self.mailbox.load(Relaxed);
+        if share != IDLE && self.mailbox.compare_exchange(share, share + TAKEN, Acquire, Relaxed).is_ok() {
+            // SAFETY: The caller keeps a share alive until its mailbox no longer says `TAKEN`.
+            unsafe { &*with_exposed_provenance::<Share>(share) }.work();
+            self.mailbox.store(IDLE, Release);
+        }
+    }
+
     fn serve(&self) {
         self.thread.get_or_init(thread::current);
         loop {
@@ -213,14 +289,7 @@ impl Worker {
                 away_from(caller_cpu, || ());
             }
             if spin_until(|| self.mailbox.load(Relaxed) != IDLE, SPIN_TIME) {
-                let share = self.mailbox.load(Relaxed);
-                if share != IDLE
-                    && self.mailbox.compare_exchange(share, share + TAKEN, Acquire, Relaxed).is_ok()
-                {
-                    // SAFETY: The caller keeps a share alive until its mailbox no longer says `TAKEN`.
-                    unsafe { &*with_exposed_provenance::<Share>(share) }.work();
-                    self.mailbox.store(IDLE, Release);
-                }
+                self.take_offer();
             } else if self.mailbox.compare_exchange(IDLE, PARKED, Release, Relaxed).is_ok() {
                 away_from(self.caller_cpu.load(Relaxed), || {
                     while self.mailbox.load(Relaxed) == PARKED {
@@ -233,7 +302,7 @@ impl Worker {
 }
 
 /// Spins until `is_ready` or for about `patience`, now and then letting a waiting thread have the core.
-fn spin_until(is_ready: impl Fn() -> bool, patience: Duration) -> bool {
+fn spin_until(mut is_ready: impl FnMut() -> bool, patience: Duration) -> bool {
     let mut start = None;
     loop {
         for _ in 0..1024 {

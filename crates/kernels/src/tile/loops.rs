@@ -1,4 +1,4 @@
-//! Plain loops, compiled once, for all that has no vector code. Narrow types are widened to get here.
+//! Plain loops, compiled once, for scalars and for all that has no vector code. Narrow types are widened to get here.
 
 use std::slice;
 
@@ -54,10 +54,10 @@ pub fn working_type(dtype: DType) -> DType {
 /// The loop for an operation on a [`working_type`]. Those that `lower` rewrites into others have none.
 pub fn for_operation(operation: Operation, dtype: DType) -> Option<Loop> {
     const BY_ZERO: &str = "integer division by zero";
-    dispatch!(dtype, [i32, i64, u64, f64, C64, C128, Bool], T => {
+    dispatch!(dtype, [i32, i64, u64, f32, f64, C64, C128, Bool], T => {
         find!(operation, -> Bool: Equal(a, b) => (a == b).into(), NotEqual(a, b) => (a != b).into(),);
     }, _ => {});
-    dispatch!(dtype, [i32, i64, u64, f64], T => {
+    dispatch!(dtype, [i32, i64, u64, f32, f64], T => {
         find!(operation, -> Bool: Less(a, b) => (a < b).into(), LessEqual(a, b) => (a <= b).into(),);
     }, _ => {});
     dispatch!(dtype, [i32, i64, u64], T => {
@@ -84,7 +84,7 @@ pub fn for_operation(operation: Operation, dtype: DType) -> Option<Loop> {
             Xor(a, b) => a ^ b,
         );
     }, _ => {});
-    dispatch!(dtype, [f64, C64, C128], T => {
+    dispatch!(dtype, [f32, f64, C64, C128], T => {
         find!(operation, -> T: Neg(a) => -a, Add(a, b) => a + b, Sub(a, b) => a - b, Mul(a, b) => a * b,);
     }, _ => {});
     dispatch!(dtype, [C64, C128], T => {
@@ -97,6 +97,14 @@ pub fn for_operation(operation: Operation, dtype: DType) -> Option<Loop> {
     dispatch!(dtype, [f32, f64], T => {
         find!(operation, -> Bool: IsInf(a) => a.is_infinite().into(), IsFinite(a) => a.is_finite().into(),);
         find!(operation, -> T:
+            Abs(a) => a.abs(),
+            Sqrt(a) => a.sqrt(),
+            Floor(a) => a.floor(),
+            Ceil(a) => a.ceil(),
+            Round(a) => a.round_ties_even(),
+            Div(a, b) => a / b,
+            Maximum(a, b) => if a < b || b.is_nan() { b } else { a },
+            Minimum(a, b) => if a > b || b.is_nan() { b } else { a },
             Sign(a) => if a == 0.0 { 0.0 } else { a.signum() },
             Sin(a) => a.sin(),
             Cos(a) => a.cos(),
@@ -117,8 +125,6 @@ pub fn for_operation(operation: Operation, dtype: DType) -> Option<Loop> {
     }, _ => {});
     dispatch!(dtype, [f64], T => {
         find!(operation, -> T:
-            Abs(a) => a.abs(),
-            Sqrt(a) => a.sqrt(),
             Exp(a) => a.exp(),
             Expm1(a) => a.exp_m1(),
             Log(a) => a.ln(),
@@ -127,12 +133,6 @@ pub fn for_operation(operation: Operation, dtype: DType) -> Option<Loop> {
             Sigmoid(a) => 1.0 / (1.0 + (-a).exp()),
             Erf(a) => libm::erf(a),
             Erfc(a) => libm::erfc(a),
-            Floor(a) => a.floor(),
-            Ceil(a) => a.ceil(),
-            Round(a) => a.round_ties_even(),
-            Div(a, b) => a / b,
-            Maximum(a, b) => if a < b || b.is_nan() { b } else { a },
-            Minimum(a, b) => if a > b || b.is_nan() { b } else { a },
         );
     }, _ => {});
     dispatch!(dtype, [Bool], T => {

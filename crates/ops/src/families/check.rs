@@ -30,7 +30,7 @@ fn summaries(frame: &Frame, limit: i64) -> Result<Vec<String>> {
 op! {
     primitive tf.Assert(condition: bool, data: [T]) -> ();
     attrs { summarize: i64 = 3 }
-    effects: Write;
+    effects: Check;
 }
 
 fn holds(condition: &Tensor) -> Result<bool> {
@@ -64,7 +64,7 @@ op! {
     /// Refuses infinities and NaNs.
     primitive tf.CheckNumerics(tensor: T) -> (output: T);
     attrs { message: String }
-    effects: Write;
+    effects: Check;
 }
 
 fn check_finite<T: Float + std::fmt::Display>(values: &[T], message: &str) -> Result<()> {

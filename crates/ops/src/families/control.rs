@@ -4,7 +4,6 @@ use ir::{Block, Module, Op, Value};
 use runtime::Kernel;
 use tensor::{Bool, DType, Result, Tensor};
 
-use crate::framework::operand::integer;
 use crate::{Bind, Contents, Declaration, Fact, Primitive, Symbol};
 
 macro_rules! functional_forms {
@@ -64,27 +63,9 @@ op! {
 }
 
 op! {
-    /// A loop over trips 0, 1, 2... that may run at once. Its regions, a condition and a body, take the trip's
-    /// number. For each value that the body yields, it gives a vector that [`MapItem`] reads.
-    intrinsic ff.MapRegion() -> (trip: int32, items: [Types]);
-}
-
-op! {
-    primitive ff.MapItem(items: variant, trip: int32) -> (item: dtype);
-    attrs { dtype: DType }
-}
-
-impl Primitive for MapItem {
-    fn infer(&self, _: &[&Fact], _: &mut [Fact]) -> Option<()> {
-        None
-    }
-
-    fn bind(self, _: &Bind) -> Result<Kernel> {
-        Ok(Kernel::new(|frame| {
-            let trip = integer(frame.input(1))? as usize;
-            frame.finish(frame.input(0).clone().subrange(trip, &[])?.object::<Tensor>()?.clone())
-        }))
-    }
+    /// Makes errors values. If a guard is a poison, or the one region fails, all results are that poison.
+    intrinsic ff.TryRegion(guards: [Types]) -> (output: [Tout]);
+    effects: Write;
 }
 
 /// What an op does with its regions. Such an op has no effects but those of the ops in them.
@@ -93,6 +74,7 @@ pub enum Flow {
     If,
     Case,
     While,
+    Try,
 }
 
 impl Flow {
@@ -109,6 +91,7 @@ impl Flow {
         match (&*data.name, &data.regions[..]) {
             (IfRegion::NAME, [_, _]) => branches().then_some(Self::If),
             (CaseRegion::NAME, [_, ..]) => branches().then_some(Self::Case),
+            (TryRegion::NAME, &[region]) => fits(region, 0, results).then_some(Self::Try),
             (WhileRegion::NAME, &[condition, body]) => {
                 (operands == results && fits(condition, results, 1) && fits(body, results, results))
                     .then_some(Self::While)
@@ -161,5 +144,5 @@ formulas! {
 
 family! {
     If, Case, While, StatelessIf, StatelessCase, StatelessWhile, IfRegion, CaseRegion, WhileRegion, Yield, Dead,
-    ToBool, FakeParam, MapRegion, MapItem,
+    ToBool, FakeParam, TryRegion,
 }

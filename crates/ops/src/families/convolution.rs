@@ -17,7 +17,7 @@ use super::reduction::Prod;
 use super::shape::{self, Reshape};
 use super::slice::Slice;
 use super::sliding::{Sliding, Spelled, channels_of, extents, in_three_axes};
-use crate::{Bind, Builder, Declaration, Dims, Extent, Fact, Primitive, Target, Values};
+use crate::{Bind, Builder, Declaration, Dims, Extent, Fact, Primitive, Target, Values, Work};
 
 op! {
     /// The filter has the spatial axes, a group's input channels, and all output channels. A depthwise one
@@ -83,6 +83,10 @@ impl Primitive for Convolve {
     fn simplify(&self, b: &mut Builder, operands: &[Value]) -> Result<Option<Values>> {
         let Some((sliding, x)) = self.without_padding(b, operands[0]) else { return Ok(None) };
         b.op_results(Self { sliding, depthwise: self.depthwise }, &[x, operands[1]]).map(Some)
+    }
+
+    fn work(&self, operands: &[tensor::Shape], results: &[tensor::Shape]) -> Option<Work> {
+        Work::vector(results, Work::elements(operands.get(1)?.split_last()?.1).saturating_mul(2))
     }
 
     fn bind(self, &Bind { isa, .. }: &Bind) -> Result<Kernel> {
@@ -183,6 +187,13 @@ impl Primitive for PackedConvolve {
             self.shape(operands[0].dims()?).ok()?,
             operands,
         )?)
+    }
+
+    fn work(&self, _: &[tensor::Shape], results: &[tensor::Shape]) -> Option<Work> {
+        Work::vector(
+            results,
+            Work::elements(&[2, Work::elements(&self.kernel), self.inputs.checked_div(self.groups)?]),
+        )
     }
 
     fn bind(self, cx: &Bind) -> Result<Kernel> {

@@ -1,13 +1,13 @@
 //! The primitives under all elementwise arithmetic: one operation, and a fused program of several.
 
 use ir::{Attribute, Attributes, Value};
-use kernels::tile::{self, Operation, Program, Source, Step};
+use kernels::tile::{self, Operation, Program, ScalarKernel, Source, Step};
 use runtime::{Frame, Kernel};
 use smallvec::{SmallVec, smallvec};
 use tensor::{DType, Result, Tensor, error};
 
 use crate::{
-    AttributeValue, Bind, Builder, Contents, Declaration, Dim, Dims, Extent, Fact, Primitive, Values,
+    AttributeValue, Bind, Builder, Contents, Declaration, Dim, Dims, Extent, Fact, Primitive, Values, Work,
 };
 
 named_attribute!(Operation);
@@ -43,6 +43,10 @@ impl Primitive for Elementwise {
             _ => return Ok(None),
         };
         Ok(Some(smallvec![simpler]))
+    }
+
+    fn work(&self, _: &[tensor::Shape], results: &[tensor::Shape]) -> Option<Work> {
+        Work::vector(results, 1)
     }
 
     fn bind(self, cx: &Bind) -> Result<Kernel> {
@@ -142,12 +146,22 @@ impl Primitive for Fused {
         Some(())
     }
 
+    fn work(&self, _: &[tensor::Shape], results: &[tensor::Shape]) -> Option<Work> {
+        Work::vector(results, self.steps.len())
+    }
+
     fn bind(self, cx: &Bind) -> Result<Kernel> {
-        let kernel =
-            tile::Kernel::new(&Program { inputs: cx.operand_types.into(), steps: self.steps }, cx.isa)?;
+        let program = Program { inputs: cx.operand_types.into(), steps: self.steps };
+        let (kernel, on_scalars) =
+            (Box::new(tile::Kernel::new(&program, cx.isa)?), ScalarKernel::new(&program));
         Ok(Kernel::new(move |frame| {
-            let result = run_program(&kernel, frame)?;
-            frame.finish(result)
+            if let Some(scalars) = &on_scalars
+                && let Some(word) = scalars.run(|index| frame.input(index).word())
+            {
+                frame.result(0).set_word(scalars.output_type(), word?);
+                return Ok(());
+            }
+            run_program(&kernel, frame)
         }))
     }
 }
@@ -184,7 +198,8 @@ pub(super) fn program_shape(steps: &[Step], inputs: impl Iterator<Item = Option<
 }
 
 /// Runs a program on all of the frame's inputs, overwriting one of them where it can.
-fn run_program(kernel: &tile::Kernel, frame: &mut Frame) -> Result<Tensor> {
+#[inline(never)]
+fn run_program(kernel: &tile::Kernel, frame: &mut Frame) -> Result<()> {
     let count = frame.input_count();
     let shape = kernel.output_shape(&frame.inputs(0..count))?;
     let fits = |input: &Tensor| input.dtype() == kernel.output_type() && input.shape() == &shape[..];
@@ -197,7 +212,8 @@ fn run_program(kernel: &tile::Kernel, frame: &mut Frame) -> Result<Tensor> {
         |index| if reused == Some(index) { Source::Output } else { Source::Tensor(frame.input(index)) };
     let sources: SmallVec<[_; tile::MAX_INPUTS]> = (0..count).map(source).collect();
     kernel.run(frame.threads, &sources, &mut out)?;
-    Ok(out)
+    drop(sources);
+    frame.finish(out)
 }
 
 family!(Elementwise, Fused);

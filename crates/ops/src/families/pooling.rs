@@ -14,7 +14,7 @@ use super::sliding::{Sliding, Spelled, channel_axis, channels_of, extents, for_e
 use super::unpooling::MaxPoolBack;
 use super::wide::{accumulate, dispatch_wide, in_wide_type, widen};
 use crate::framework::operand::sizes;
-use crate::{Bind, Builder, Composite, Dims, Extent, Fact, Primitive, Values};
+use crate::{Bind, Builder, Composite, Dims, Extent, Fact, Primitive, Values, Work};
 
 /// The sliding, and the spatial sizes of the window.
 pub(super) fn geometry(spelled: &Spelled, ksize: &[usize]) -> Result<(Sliding, Vec<usize>)> {
@@ -119,6 +119,10 @@ impl Primitive for Pool {
     fn infer(&self, operands: &[&Fact], results: &mut [Fact]) -> Option<()> {
         results[0].set_rank(self.sliding.rank());
         results[0].set_shape(self.shape(operands[0].dims()?).ok()?)
+    }
+
+    fn work(&self, operands: &[tensor::Shape], _: &[tensor::Shape]) -> Option<Work> {
+        Work::vector(operands, 2)
     }
 
     fn bind(self, &Bind { isa, .. }: &Bind) -> Result<Kernel> {

@@ -8,7 +8,7 @@ use smallvec::{SmallVec, smallvec};
 use tensor::{DType, Result, ensure, resolve_axis};
 
 use crate::framework::operand::{integer, integers, require_rank};
-use crate::{Bind, Builder, Contents, Dim, Dims, Extent, Fact, Primitive, Values};
+use crate::{Bind, Builder, Contents, Dim, Dims, Extent, Fact, Primitive, Values, Work};
 
 named_attribute!(Reduction);
 
@@ -74,6 +74,10 @@ impl Primitive for Reduce {
             .transpose()
     }
 
+    fn work(&self, operands: &[tensor::Shape], _: &[tensor::Shape]) -> Option<Work> {
+        Work::vector(operands, 1)
+    }
+
     fn bind(self, &Bind { isa, operand_types, .. }: &Bind) -> Result<Kernel> {
         let (reduction, dtype) = (self.reduction, operand_types[0]);
         ensure!(reduction.accepts(dtype), Unimplemented, "{reduction} of {dtype} is not supported");
@@ -121,6 +125,10 @@ impl Primitive for ArgExtreme {
     fn infer(&self, operands: &[&Fact], results: &mut [Fact]) -> Option<()> {
         results[0].set_rank(operands[0].rank()?.checked_sub(1)?);
         results[0].set_shape(without_axis(operands[0].dims()?, operands[1].integer()?).ok()?.0)
+    }
+
+    fn work(&self, operands: &[tensor::Shape], _: &[tensor::Shape]) -> Option<Work> {
+        Work::vector(operands, 2)
     }
 
     fn bind(self, _: &Bind) -> Result<Kernel> {

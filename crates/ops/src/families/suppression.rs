@@ -9,7 +9,7 @@ use smallvec::smallvec;
 use tensor::{DType, Result, Tensor, bail, ensure, f16};
 
 use crate::framework::operand::only;
-use crate::{Bind, Builder, Composite, Dim, Extent, Fact, Primitive, Values};
+use crate::{Bind, Builder, Composite, Dim, Extent, Fact, Primitive, Values, Work};
 
 /// A box whose corners are in order.
 #[derive(Clone, Copy)]
@@ -160,6 +160,10 @@ impl Primitive for Suppress {
         results[0].set_shape([length]);
         results[1].set_shape([length]);
         results[2].set_rank(0)
+    }
+
+    fn work(&self, operands: &[tensor::Shape], _: &[tensor::Shape]) -> Option<Work> {
+        Work::scalar(operands, 10)
     }
 
     fn bind(self, _: &Bind) -> Result<Kernel> {

@@ -23,7 +23,7 @@ use super::sliding::{
 };
 use crate::framework::layout::{self, offset_of, strides_of};
 use crate::framework::operand::{require_rank, sizes};
-use crate::{Bind, Builder, Dim, Dims, Extent, Fact, Primitive, Target};
+use crate::{Bind, Builder, Dim, Dims, Extent, Fact, Primitive, Target, Work};
 
 /// The evenly spaced taps that reach one phase, along one axis.
 #[derive(Clone, Copy)]
@@ -206,6 +206,10 @@ impl Primitive for ConvolveBack {
         self.infer_with(operands[0], operands[1].dims(), operands[2], &mut results[0])
     }
 
+    fn work(&self, operands: &[tensor::Shape], results: &[tensor::Shape]) -> Option<Work> {
+        Work::vector(results, Work::elements(operands.get(1)?).isqrt())
+    }
+
     fn bind(self, &Bind { isa, .. }: &Bind) -> Result<Kernel> {
         Ok(Kernel::new(move |frame| {
             let (x, filter) =
@@ -275,6 +279,10 @@ impl Primitive for PackedConvolveBack {
         self.unpacked().infer_with(operands[0], Some(&extents(&self.filter)), operands[3], &mut results[0])
     }
 
+    fn work(&self, operands: &[tensor::Shape], results: &[tensor::Shape]) -> Option<Work> {
+        Work::vector(results, Work::elements(operands.get(1)?).isqrt())
+    }
+
     fn bind(self, &Bind { isa, .. }: &Bind) -> Result<Kernel> {
         let op = self.unpacked();
         let (_, channels, _) = op.forward().parts(&self.filter)?;
@@ -304,6 +312,10 @@ op! {
 impl Primitive for FilterGradient {
     fn infer(&self, operands: &[&Fact], results: &mut [Fact]) -> Option<()> {
         results[0].set_shape(operands[2].elements().filter(|sizes| sizes.iter().all(|size| size.is_size()))?)
+    }
+
+    fn work(&self, operands: &[tensor::Shape], results: &[tensor::Shape]) -> Option<Work> {
+        Work::vector(results, Work::elements(operands.get(1)?).isqrt())
     }
 
     fn bind(self, &Bind { isa, .. }: &Bind) -> Result<Kernel> {

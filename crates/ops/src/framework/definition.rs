@@ -64,8 +64,16 @@ pub enum Effects {
     Pure,
     /// Depends on state. May be dropped if unused.
     Read,
+    /// Changes nothing, but must run, because it may fail the request.
+    Check,
     /// Must run, and in order.
     Write,
+}
+
+impl Effects {
+    pub fn must_run(self) -> bool {
+        matches!(self, Self::Check | Self::Write)
+    }
 }
 
 pub enum Behavior {

@@ -5,7 +5,7 @@ use kernels::Isa;
 use runtime::{Kernel, Resources};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use tensor::{DType, Result, error};
+use tensor::{DType, Result, Shape, error};
 
 use crate::{Builder, Declaration, Fact, Values};
 
@@ -35,8 +35,38 @@ pub trait Primitive: Declaration + Serialize + DeserializeOwned {
         Ok(None)
     }
 
+    /// What the op does on operands and results of these shapes, which may be guesses. With `None`, it is taken
+    /// for a plain loop over its results.
+    fn work(&self, _operands: &[Shape], _results: &[Shape]) -> Option<Work> {
+        Self::MOVES_ELEMENTS.then_some(Work::Vector(0))
+    }
+
     /// Runs once, at load. The kernel must take operands of any rank and shape, or refuse them.
     fn bind(self, cx: &Bind) -> Result<Kernel>;
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Work {
+    /// So many arithmetic operations, in vector code that spreads over the threads.
+    Vector(usize),
+    /// About so many nanoseconds, on one thread.
+    Scalar(usize),
+}
+
+impl Work {
+    pub fn elements(shape: &[usize]) -> usize {
+        shape.iter().fold(1, |count, &dim| count.saturating_mul(dim))
+    }
+
+    /// So many operations for each element of the first of `shapes`.
+    pub fn vector(shapes: &[Shape], operations: usize) -> Option<Self> {
+        Some(Self::Vector(Self::elements(shapes.first()?).saturating_mul(operations)))
+    }
+
+    /// So many nanoseconds for each element of the first of `shapes`.
+    pub fn scalar(shapes: &[Shape], nanos: usize) -> Option<Self> {
+        Some(Self::Scalar(Self::elements(shapes.first()?).saturating_mul(nanos)))
+    }
 }
 
 /// What is settled before a kernel first runs.
@@ -61,6 +91,7 @@ pub struct PrimitiveHooks {
     pub(crate) normalize: fn(&Attributes) -> Result<Attributes>,
     pub(crate) infer: Infer,
     pub(crate) simplify: Simplify,
+    pub work: fn(&Attributes, &[Shape], &[Shape]) -> Option<Work>,
     pub(crate) bind: fn(&Attributes, &Bind) -> Result<Kernel>,
     /// The attributes as bytecode holds them.
     pub encode: fn(&Attributes) -> Result<Vec<u8>>,
@@ -76,6 +107,7 @@ impl PrimitiveHooks {
                 T::read(attributes).map(|op| _ = op.infer(operands, results))
             },
             simplify: |attributes, b, operands| T::read(attributes)?.simplify(b, operands),
+            work: |attributes, operands, results| T::read(attributes).ok()?.work(operands, results),
             bind: |attributes, cx| T::read(attributes)?.bind(cx),
             encode: |attributes| postcard::to_allocvec(&T::read(attributes)?).map_err(corrupt),
         }

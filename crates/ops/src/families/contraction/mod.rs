@@ -17,7 +17,9 @@ use super::permute::transposed_from;
 use super::product::{self, Finisher, Packable};
 use super::shape::{Reshape, reshaped_from};
 use crate::framework::layout::{Strides, strides_of};
-use crate::{Bind, Builder, Composite, Declaration, Dim, Dims, Extent, Fact, Primitive, Target, Values};
+use crate::{
+    Bind, Builder, Composite, Declaration, Dim, Dims, Extent, Fact, Primitive, Target, Values, Work,
+};
 
 named_attribute!(Equation);
 
@@ -73,6 +75,13 @@ impl Primitive for Contract {
         b.op_results(Reshape {}, &operands).map(Some)
     }
 
+    fn work(&self, operands: &[tensor::Shape], results: &[tensor::Shape]) -> Option<Work> {
+        let [left, _, result] =
+            self.equation.labels([operands.first()?.len(), operands.get(1)?.len()]).ok()?;
+        let summed = left.iter().zip(&operands[0]).filter(|(label, _)| !result.contains(label));
+        Work::vector(results, summed.fold(2, |count: usize, (_, &size)| count.saturating_mul(size)))
+    }
+
     fn bind(self, &Bind { isa, .. }: &Bind) -> Result<Kernel> {
         Ok(Kernel::new(move |frame| {
             let operands = [frame.input(0), frame.input(1)];
@@ -124,6 +133,10 @@ impl Primitive for Linear {
             .clone()
             .unwrap_or_else(|| Dims::from_elem(Dim::UNKNOWN, self.rows + self.depth.len()));
         results[0].set_shape(product::result_shape(&self.epilogue, self.shape(&x).ok()?, operands)?)
+    }
+
+    fn work(&self, _: &[tensor::Shape], results: &[tensor::Shape]) -> Option<Work> {
+        Work::vector(results, Work::elements(&self.depth).saturating_mul(2))
     }
 
     fn bind(self, cx: &Bind) -> Result<Kernel> {

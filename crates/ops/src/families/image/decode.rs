@@ -6,7 +6,7 @@ use tensor::{DType, Element, Result, Tensor, bail, ensure};
 
 use super::image_dims;
 use crate::framework::operand::{integer_tensor, only_string, sizes};
-use crate::{Bind, Dim, Extent, Fact, Primitive};
+use crate::{Bind, Dim, Extent, Fact, Primitive, Work};
 
 /// The op that is decoding, which settles what it takes and whether it gives an axis of frames.
 #[derive(Clone, Copy, PartialEq)]
@@ -105,6 +105,9 @@ fn deepened(image: Tensor, dtype: DType) -> Result<Tensor> {
     }
 }
 
+/// The shapes tell nothing of an image's size.
+const DECODING: Work = Work::Scalar(500_000);
+
 macro_rules! jpeg_decoders {
     ($($name:ident($($window:ident)?): $caller:ident;)*) => {$(
         op! {
@@ -122,6 +125,10 @@ macro_rules! jpeg_decoders {
         impl Primitive for $name {
             fn infer(&self, _: &[&Fact], results: &mut [Fact]) -> Option<()> {
                 results[0].set_shape(image_dims(self.channels))
+            }
+
+            fn work(&self, _: &[tensor::Shape], _: &[tensor::Shape]) -> Option<Work> {
+                Some(DECODING)
             }
 
             fn bind(self, _: &Bind) -> Result<Kernel> {
@@ -157,6 +164,10 @@ impl Primitive for DecodePng {
         results[0].set_shape(image_dims(self.channels))
     }
 
+    fn work(&self, _: &[tensor::Shape], _: &[tensor::Shape]) -> Option<Work> {
+        Some(DECODING)
+    }
+
     fn bind(self, _: &Bind) -> Result<Kernel> {
         Decoder::new(Caller::Still, self.channels, self.dtype)?.kernel()
     }
@@ -170,6 +181,10 @@ op! {
 impl Primitive for DecodeBmp {
     fn infer(&self, _: &[&Fact], results: &mut [Fact]) -> Option<()> {
         results[0].set_shape(image_dims(self.channels))
+    }
+
+    fn work(&self, _: &[tensor::Shape], _: &[tensor::Shape]) -> Option<Work> {
+        Some(DECODING)
     }
 
     fn bind(self, _: &Bind) -> Result<Kernel> {
@@ -186,6 +201,10 @@ impl Primitive for DecodeGif {
         results[0].set_shape([Dim::UNKNOWN].into_iter().chain(image_dims(3)))
     }
 
+    fn work(&self, _: &[tensor::Shape], _: &[tensor::Shape]) -> Option<Work> {
+        Some(DECODING)
+    }
+
     fn bind(self, _: &Bind) -> Result<Kernel> {
         Decoder::new(Caller::Gif, 3, DType::U8)?.kernel()
     }
@@ -200,6 +219,10 @@ op! {
 impl Primitive for DecodeImage {
     fn infer(&self, _: &[&Fact], results: &mut [Fact]) -> Option<()> {
         (!self.expand_animations).then(|| results[0].set_shape(image_dims(self.channels)))?
+    }
+
+    fn work(&self, _: &[tensor::Shape], _: &[tensor::Shape]) -> Option<Work> {
+        Some(DECODING)
     }
 
     fn bind(self, _: &Bind) -> Result<Kernel> {

@@ -7,7 +7,7 @@ use tensor::{Bool, DType, Result, Shape, Tensor, bail, dispatch, ensure};
 use super::ranking::{Rank, nth, top};
 use crate::families::rows::{Indices, count, dim, kernel, move_rows, narrowed, stated, unsupported};
 use crate::framework::operand::{integer, require_rank};
-use crate::{Bind, Builder, Composite, Fact, Primitive, Values};
+use crate::{Bind, Builder, Composite, Fact, Primitive, Values, Work};
 
 /// Writes positions in the row that starts at the given element, with a list to work in.
 type Choose<'a> = &'a (dyn Fn(usize, &mut Vec<Rank>, &mut [i64]) + Sync);
@@ -44,6 +44,10 @@ impl Primitive for TopKV2 {
     fn infer(&self, operands: &[&Fact], results: &mut [Fact]) -> Option<()> {
         let shape = operands[0].dims()?.split_last()?.1.iter().copied().chain([stated(operands[1])]);
         results.iter_mut().try_for_each(|result| result.set_shape(shape.clone()))
+    }
+
+    fn work(&self, operands: &[tensor::Shape], _: &[tensor::Shape]) -> Option<Work> {
+        Work::scalar(operands, 1)
     }
 
     fn bind(self, _: &Bind) -> Result<Kernel> {

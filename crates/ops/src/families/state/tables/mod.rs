@@ -17,7 +17,7 @@ use super::files::{files, path};
 use super::variables::procedures;
 use super::{ANONYMOUS, resource_name};
 use crate::framework::operand::require_rank;
-use crate::{Bind, Builder, Declaration, Dim, Extent, Fact, Primitive, Values};
+use crate::{Bind, Builder, Declaration, Dim, Extent, Fact, Primitive, Values, Work};
 
 op! {
     /// Names a table, which the first run makes. A dense one takes the keys that mark its unused buckets.
@@ -158,6 +158,10 @@ impl Primitive for LookupTableFindV2 {
             }
             _ => Ok(None),
         }
+    }
+
+    fn work(&self, _: &[tensor::Shape], results: &[tensor::Shape]) -> Option<Work> {
+        Work::scalar(results, 20)
     }
 
     fn bind(self, _: &Bind) -> Result<Kernel> {

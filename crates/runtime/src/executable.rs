@@ -1,0 +1,94 @@
+//! A loaded program, and the state that its requests keep warm.
+
+use std::cell::RefCell;
+use std::sync::Mutex;
+
+use kernels::Threads;
+use tensor::{Recycler, Result, Tensor};
+
+use crate::machine::{Machine, Stop};
+use crate::scheduler::Scheduler;
+use crate::{Action, Function, Instruction, Kernel, KernelSpec, Program};
+
+/// How many threads at once find warm buffers. Any more allocate theirs.
+const CONTEXTS: usize = 64;
+
+/// Asked before each trip of a loop, and so cheap. An error ends the request.
+pub type Interrupt<'a> = &'a dyn Fn() -> Result<()>;
+
+/// A loaded program, which many threads may run at once.
+pub struct Executable {
+    pub(crate) program: Program<Kernel>,
+    has_streams: bool,
+    /// Only ever tried, never waited for: a lock that another thread held during a `fork` stays held.
+    contexts: Box<[Mutex<Context>]>,
+}
+
+/// What one thread uses in a request, kept for the next.
+#[derive(Default)]
+#[repr(align(128))]
+pub(crate) struct Context {
+    pub recycler: RefCell<Recycler>,
+    /// Clear, for the next request's first stream.
+    pub registers: Vec<Tensor>,
+}
+
+impl Executable {
+    pub fn load(program: Program, bind: impl Fn(&KernelSpec) -> Result<Kernel>) -> Result<Self> {
+        let bind_function = |Function { register_count, instructions, sources }| {
+            let bound = Vec::into_iter(instructions).zip(&sources).map(|(instruction, source)| {
+                let Instruction { action, operands, results, released } = instruction;
+                let action = action.bind(|spec| bind(&spec)).map_err(|error| error.at(&source.location))?;
+                Ok(Instruction { action, operands, results, released })
+            });
+            Ok(Function { register_count, instructions: bound.collect::<Result<_>>()?, sources })
+        };
+        let functions: Vec<_> = program.functions.into_iter().map(bind_function).collect::<Result<_>>()?;
+        let has_streams = (functions.iter().flat_map(|function| &function.instructions)).any(|instruction| {
+            matches!(instruction.action, Action::Async(_) | Action::MakeFutures | Action::Map(_))
+        });
+        let program = Program { constants: program.constants, functions };
+        Ok(Self { program, has_streams, contexts: (0..CONTEXTS).map(|_| Mutex::default()).collect() })
+    }
+
+    /// Runs the program on arguments of the types that it was compiled for.
+    pub fn run(&self, arguments: &[Tensor], threads: Threads) -> Result<Vec<Tensor>> {
+        self.run_until(arguments, threads, &|| Ok(()))
+    }
+
+    pub fn run_until(
+        &self,
+        arguments: &[Tensor],
+        threads: Threads,
+        interrupt: Interrupt,
+    ) -> Result<Vec<Tensor>> {
+        let _request = threads.enter();
+        self.with_context(|context| {
+            // Clones keep the caller's tensors shared, so they are neither overwritten nor recycled.
+            let mut stream = context.start(&self.program, arguments.iter().cloned());
+            let mut results = if self.has_streams {
+                Scheduler::run(self, context, stream, threads, interrupt)?
+            } else {
+                let stop = Machine { program: &self.program, context, threads, interrupt, crew: None }
+                    .run(&mut stream);
+                context.retire(stream);
+                match stop {
+                    Stop::Returned(results) => results,
+                    Stop::Failed(failure) => return Err(failure.error),
+                    Stop::Waits(_) => return Err(Scheduler::never_kept()),
+                }
+            };
+            for result in &mut results {
+                *result = context.recycler.get_mut().detach(std::mem::take(result))?;
+            }
+            Ok(results)
+        })
+    }
+
+    pub(crate) fn with_context<R>(&self, body: impl FnOnce(&mut Context) -> R) -> R {
+        match self.contexts.iter().find_map(|context| context.try_lock().ok()) {
+            Some(mut warm) => body(&mut warm),
+            None => body(&mut Context::default()),
+        }
+    }
+}
