@@ -43,6 +43,17 @@ impl Attribute {
         if let Self::Int(value, _) = self { Some(*value) } else { None }
     }
 
+    /// The type of a number or of a constant tensor.
+    pub(crate) fn ty(&self) -> Option<Type> {
+        match self {
+            Self::Bool(_) => Some(Type::Scalar(DType::Bool)),
+            Self::Int(_, dtype) | Self::Float(_, dtype) => Some(Type::Scalar(*dtype)),
+            Self::Dense(tensor) => Some(Type::tensor(tensor.dtype(), PartialShape::known(tensor.shape()))),
+            Self::Opaque(text) => crate::parse::whole_type(text.rsplit_once(" : ")?.1),
+            _ => None,
+        }
+    }
+
     /// The bits of an integer or a float in its own type.
     pub(crate) fn bits(&self) -> Option<u64> {
         match *self {

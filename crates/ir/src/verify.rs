@@ -4,7 +4,7 @@ use cranelift_entity::SecondaryMap;
 use hashbrown::HashMap;
 use tensor::{Error, Result, bail, ensure, error};
 
-use crate::dialects::{self, Known};
+use crate::dialects::{self, Known, tf_saved_model};
 use crate::{Attribute, Block, FunctionType, MAX_NESTING, Module, Op, OpData, Origin, Type, Value};
 
 /// Finds the first broken rule, and names the op that breaks it with its location.
@@ -130,6 +130,11 @@ impl<'a> Verifier<'a> {
             self.values[value].depth = None;
         }
         if is_module {
+            let attributes = self.parents.last().map_or(&module.attributes, |parent| &parent.attributes);
+            let mut rules = tf_saved_model::Rules::new(attributes);
+            for &op in ops {
+                rules.check(self, &module[op]).map_err(|error| blame(module, op, error))?;
+            }
             self.symbols.pop();
         }
         Ok(())

@@ -1,4 +1,5 @@
-//! `tf-executor-graph-pruning`: drops the nodes of a graph that its fetch does not reach.
+//! `tf-executor-graph-pruning`: drops the nodes of a graph that its fetch does not reach, but for those
+//! that must run.
 
 use hashbrown::{HashMap, HashSet};
 use ir::tf_executor::{GRAPH, SINK};
@@ -6,6 +7,23 @@ use ir::{Block, Module, Op};
 use tensor::Result;
 
 use super::Context;
+
+/// TensorFlow keeps these although nothing depends on them. A name that starts with one of them counts too.
+const MUST_EXECUTE: &[&str] = &[
+    "tf.CheckNumerics",
+    "tf.LoadTPUEmbedding",
+    "tf.RecvTPUEmbedding",
+    "tf.RetrieveTPUEmbedding",
+    "tf.SendTPUEmbedding",
+    "tf.TPUCompilationResult",
+    "tf.TPUCompileSucceededAssert",
+    "tf.XlaRecvTPUEmbedding",
+    "tf.XlaSendTPUEmbedding",
+    "tf._InternalTestMustExecuteTrait_",
+    "tf._TPUCompileMlir",
+    "tf._XlaCompileMlirPlaceholderProgramKey",
+    ir::tf_mlrt::TF_PROMISE,
+];
 
 pub fn run(module: &mut Module, _: &Context) -> Result<()> {
     let mut graphs = Vec::new();
@@ -25,6 +43,13 @@ pub fn run(module: &mut Module, _: &Context) -> Result<()> {
     Ok(())
 }
 
+fn must_execute(module: &Module, node: Op) -> bool {
+    let is_listed = |op: Op| MUST_EXECUTE.iter().any(|name| module[op].name.starts_with(name));
+    let mut found = false;
+    module[node].regions.iter().for_each(|&region| module.walk(region, &mut |op| found |= is_listed(op)));
+    found
+}
+
 fn prune(module: &mut Module, graph: Block) {
     let Some((&fetch, nodes)) = module[graph].ops.split_last() else { return };
     let source_of = |sink: Op| module.defining_op(module[sink].operands[0]);
@@ -33,6 +58,7 @@ fn prune(module: &mut Module, graph: Block) {
 
     let mut unreached: HashSet<_> = nodes.iter().copied().collect();
     let mut pending = vec![fetch];
+    pending.extend(nodes.iter().filter(|&&node| must_execute(module, node) && unreached.remove(&node)));
     while let Some(node) = pending.pop() {
         let mut visit = |op: Op| {
             let producers = module[op].operands.iter().filter_map(|&operand| module.defining_op(operand));

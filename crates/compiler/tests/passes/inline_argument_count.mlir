@@ -1,6 +1,6 @@
 // passes: inline
 func.func @main(%x: tensor<f32>, %n: tensor<i32>) {
-  "tf.PartitionedCall"(%x, %x) {f = @same} : (tensor<f32>, tensor<f32>) -> tensor<f32>
+  "tf.LegacyCall"(%x, %x) {f = @same} : (tensor<f32>, tensor<f32>) -> tensor<f32>
   return
 }
 

@@ -10,10 +10,18 @@ use crate::{Attribute, Attributes, FunctionType, Module, OpData, Type};
 
 pub(super) const OPS: &[OpForm] = &[
     OpForm::custom(Module::FUNCTION, parse_function, print_function, verify_function)
+        .signature(
+            "{sym_name: string, function_type: type, sym_visibility: any?, arg_attrs: any?, res_attrs: any?}",
+        )
         .regions(0..=1)
         .isolated(),
     OpForm::custom(Module::RETURN, parse_return, print_return, verify_return).terminator(),
-    OpForm::custom(Module::CALL, parse_call, print_call, verify_call),
+    OpForm::declared(
+        Module::CALL,
+        "any... {callee: function} -> any...",
+        "$callee(operands) attrs : signature",
+    )
+    .verify(verify_call),
 ];
 
 const VISIBILITIES: [&str; 3] = ["private", "public", "nested"];
@@ -57,7 +65,11 @@ fn parse_function(p: &mut Parser, op: &mut OpData) -> Result<Vec<Type>> {
 }
 
 /// The attributes of each of `count` arguments or results, or `None` if they are malformed.
-fn attributes_of_each<'a>(op: &'a OpData, key: &str, count: usize) -> Option<Vec<Option<&'a Attributes>>> {
+pub(super) fn attributes_of_each<'a>(
+    op: &'a OpData,
+    key: &str,
+    count: usize,
+) -> Option<Vec<Option<&'a Attributes>>> {
     let Some(attribute) = op.attributes.get(key) else { return Some(vec![None; count]) };
     let dictionary = |item: &'a Attribute| match item {
         Attribute::Dictionary(attributes) => Some((!attributes.is_empty()).then_some(attributes)),
@@ -107,7 +119,6 @@ fn verify_function(v: &Verifier, op: &OpData) -> Result<()> {
     let (Some(name), Some(ty)) = (op.symbol_name(), op.function_type()) else {
         bail!("needs a sym_name and a function_type");
     };
-    ensure!(has_no_values(op), "cannot have operands or results");
     let is_visible = op.attributes.get("sym_visibility").is_none() || visibility(op).is_some();
     ensure!(is_visible, "@{name} must be private, public or nested");
     for (key, types) in [("arg_attrs", &ty.inputs), ("res_attrs", &ty.results)] {
@@ -145,27 +156,6 @@ pub(super) fn print_return<'p, 'a>(p: &'p mut Printer<'a>, op: &OpData) -> Print
 fn verify_return(v: &Verifier, op: &OpData) -> Result<()> {
     let ty = v.parent(Module::FUNCTION)?.function_type();
     ty.map_or(Ok(()), |ty| v.same_types("value", &op.operands, "the function's type", &ty.results))
-}
-
-/// `@name(%a) {...} : (T) -> U`.
-fn parse_call(p: &mut Parser, op: &mut OpData) -> Result<Vec<Type>> {
-    op.attributes.set("callee", Attribute::Symbol(p.symbol()?));
-    let operands = p.delimited("()", Parser::operand)?;
-    p.op_attributes(op)?;
-    p.signature(op, &operands)
-}
-
-fn print_call<'p, 'a>(p: &'p mut Printer<'a>, op: &OpData) -> Printed<'p, 'a> {
-    let callee = op.attributes.get("callee").filter(|callee| matches!(callee, Attribute::Symbol(_)))?;
-    Some(
-        p.put(" ")
-            .put(callee)
-            .put("(")
-            .values(&op.operands)
-            .put(")")
-            .attributes(op, &["callee"])
-            .signature(op),
-    )
 }
 
 fn verify_call(v: &Verifier, op: &OpData) -> Result<()> {

@@ -2,6 +2,7 @@
 //!
 //! All other ops are read and printed in the generic form, and only their values are verified.
 
+mod arith;
 mod builtin;
 mod corert;
 mod func;
@@ -9,34 +10,41 @@ pub mod mlrt;
 pub(crate) mod signature;
 mod syntax;
 mod tf;
+mod tf_device;
 pub mod tf_executor;
 pub mod tf_mlrt;
+pub(crate) mod tf_saved_model;
 pub mod tfrt;
 mod tfrt_dht;
+mod tfrt_fallback;
 
 use std::ops::{Deref, RangeInclusive};
 use std::sync::LazyLock;
 
 use hashbrown::HashMap;
-use tensor::Result;
+use tensor::{Result, ensure};
 
 use self::signature::Signature;
 use self::syntax::Syntax;
 use crate::parse::Parser;
 use crate::print::Printer;
 use crate::verify::Verifier;
-use crate::{Name, OpData, Type};
+use crate::{Attributes, Block, Module, Name, OpData, Type, Value};
 
 const DIALECTS: &[&[OpForm]] = &[
+    arith::OPS,
     builtin::OPS,
     corert::OPS,
     func::OPS,
     mlrt::OPS,
     tf::OPS,
+    tf_device::OPS,
     tf_executor::OPS,
     tf_mlrt::OPS,
+    tf_saved_model::OPS,
     tfrt::OPS,
     tfrt_dht::OPS,
+    tfrt_fallback::OPS,
 ];
 
 /// Reads what follows the op's name into the op, and returns the types of its results.
@@ -184,4 +192,25 @@ pub(crate) fn find(name: &str) -> Option<&'static Known> {
 /// Whether an op only declares something, as a function does.
 fn has_no_values(op: &OpData) -> bool {
     op.operands.is_empty() && op.results.is_empty()
+}
+
+fn last_op(module: &Module, block: Block) -> Option<&OpData> {
+    module[block].ops.last().map(|&last| &module[last])
+}
+
+/// Adds the terminator that the text of the op's one region may leave out, and returns its operands.
+fn ensure_terminator(module: &mut Module, op: &OpData, terminator: &str) -> Vec<Value> {
+    match last_op(module, op.regions[0]) {
+        Some(last) if find(&last.name).is_some_and(|form| form.is_terminator) => last.operands.to_vec(),
+        _ => {
+            let data = OpData::new(terminator, &[], Attributes::default(), op.location.clone());
+            module.append(op.regions[0], data, []);
+            Vec::new()
+        }
+    }
+}
+
+fn verify_result_for_each_operand(_: &Verifier, op: &OpData) -> Result<()> {
+    ensure!(op.operands.len() == op.results.len(), "needs a result for each operand");
+    Ok(())
 }

@@ -11,6 +11,7 @@
 //! | `attrs` | `{...}` with the attributes that stand nowhere else, if there are any |
 //! | `type($name)`, `type(operands)`, `type(results)` | The types of those values |
 //! | `signature`, `signature($name)` | `(T, U) -> V` for all operands or those named, and all results |
+//! | `same_type` | The one type of all operands and of the one result, or else as `signature` |
 //! | `op_attrs` | The attributes `op_attrs` and `op_func_attrs`, which are `pairs`, each as a `{...}` |
 //! | `result_count` | `: 2`, the length of the variadic results, unless it is 0 |
 //!
@@ -42,6 +43,7 @@ enum Element {
     OperandTypes(Selection),
     ResultTypes(Selection),
     FunctionType(Selection),
+    SameType,
     OpAttrs,
     ResultCount,
 }
@@ -111,6 +113,16 @@ impl Syntax {
                 Element::ResultTypes(group) => {
                     results[group.unwrap_or(all)] = Some(parse_types(p, &signature.results, group)?);
                 }
+                Element::SameType if !p.sees("(") => {
+                    let ty = p.ty()?;
+                    p.check_types(op, &operands, &vec![ty.clone(); operands.len()])?;
+                    results[all] = Some(vec![ty]);
+                }
+                Element::SameType => {
+                    let ty = p.function_type()?;
+                    p.check_types(op, &operands, &ty.inputs)?;
+                    results[all] = Some(ty.results);
+                }
                 Element::FunctionType(group) => {
                     let ty = p.function_type()?;
                     check_types(p, op, signature, &operands, group, &ty.inputs)?;
@@ -163,6 +175,14 @@ impl Syntax {
                     let (inputs, results) = (module.types(operands(group)?), module.types(&op.results));
                     p.put(FunctionType { inputs, results })
                 }
+                Element::SameType => {
+                    let types = module.signature(op);
+                    let ty = types.results.first().filter(|ty| !matches!(ty, Type::Function(_)));
+                    match ty.filter(|&ty| types.inputs.iter().all(|input| input == ty)) {
+                        Some(ty) => p.put(ty),
+                        None => p.put(&types),
+                    }
+                }
                 Element::OpAttrs => print_op_attrs(p, op, signature)?,
                 Element::ResultCount => {
                     let group = signature.results.iter().position(|group| group.is_variadic);
@@ -194,6 +214,7 @@ impl Element {
         match (head, argument, find(&signature.operands, argument), find(&signature.results, argument)) {
             ("operands", ..) => Self::Operands(None),
             ("attrs", ..) => Self::OtherAttributes,
+            ("same_type", ..) => Self::SameType,
             ("op_attrs", ..) => Self::OpAttrs,
             ("result_count", ..) => Self::ResultCount,
             ("signature", "", ..) => Self::FunctionType(None),

@@ -7,11 +7,11 @@ use std::iter::repeat_n;
 use hashbrown::HashSet;
 use tensor::{DType, PartialShape, Result, bail, ensure};
 
-use super::{OpForm, Printed};
+use super::{OpForm, Printed, ensure_terminator, last_op};
 use crate::parse::{Operand, Parser};
 use crate::print::Printer;
 use crate::verify::Verifier;
-use crate::{Attribute, Attributes, Block, FunctionType, Location, Module, OpData, Type, Value};
+use crate::{Attribute, Attributes, FunctionType, Location, Module, OpData, Type, Value};
 
 pub const GRAPH: &str = "tf_executor.graph";
 pub const FETCH: &str = "tf_executor.fetch";
@@ -27,18 +27,25 @@ pub const SOURCE: &str = "tf_executor.NextIteration.Source";
 pub const SINK: &str = "tf_executor.NextIteration.Sink";
 pub const CONTROL_TRIGGER: &str = "tf_executor.ControlTrigger";
 
+/// The signatures only name the results. The rules for their types are below.
+const MANY: &str = "any... -> outputs: any..., control: any";
+const ONE: &str = "any... -> output: any, control: any";
+
 pub(super) const OPS: &[OpForm] = &[
     OpForm::custom(GRAPH, parse_graph, print_graph, verify_graph).regions(1..=1),
     OpForm::custom(FETCH, parse_terminator, print_terminator, verify_fetch).terminator(),
-    OpForm::custom(ISLAND, parse_island, print_island, verify_island).regions(1..=1),
+    OpForm::custom(ISLAND, parse_island, print_island, verify_island).signature(MANY).regions(1..=1),
     OpForm::custom(YIELD, parse_terminator, print_terminator, verify_yield).terminator(),
-    OpForm::custom(SWITCH, parse_node, print_node, verify_switch),
-    OpForm::custom(SWITCH_N, parse_switch_n, print_switch_n, verify_switch_n),
-    OpForm::custom(MERGE, parse_node, print_node, verify_merge),
-    OpForm::custom(ENTER, parse_enter, print_enter, verify_enter),
-    OpForm::custom(EXIT, parse_node, print_node, verify_forwarding),
-    OpForm::custom(LOOP_COND, parse_node, print_node, verify_loop_cond),
-    OpForm::custom(SOURCE, parse_node, print_node, verify_source),
+    OpForm::custom(SWITCH, parse_node, print_node, verify_switch)
+        .signature("any... -> falseOutput: any, trueOutput: any, control: any"),
+    OpForm::custom(SWITCH_N, parse_switch_n, print_switch_n, verify_switch_n).signature(MANY),
+    OpForm::custom(MERGE, parse_node, print_node, verify_merge)
+        .signature("any... -> output: any, value_index: any, control: any"),
+    OpForm::custom(ENTER, parse_enter, print_enter, verify_enter).signature(ONE),
+    OpForm::custom(EXIT, parse_node, print_node, verify_forwarding).signature(ONE),
+    OpForm::custom(LOOP_COND, parse_node, print_node, verify_loop_cond).signature(ONE),
+    OpForm::custom(SOURCE, parse_node, print_node, verify_source)
+        .signature("any... -> output: any, token: any, control: any"),
     OpForm::custom(SINK, parse_sink, print_sink, verify_sink),
     OpForm::custom(CONTROL_TRIGGER, parse_trigger, print_trigger, verify_trigger),
 ];
@@ -50,28 +57,11 @@ fn data<'v>(module: &Module, values: &'v [Value]) -> &'v [Value] {
     &values[..values.iter().take_while(|&&value| module[value].ty != Type::CONTROL).count()]
 }
 
-fn last_op(module: &Module, block: Block) -> Option<&OpData> {
-    module[block].ops.last().map(|&last| &module[last])
-}
-
 /// Parses a region whose terminator may be left out, and returns the terminator's operands.
 fn parse_body(p: &mut Parser, op: &mut OpData, terminator: &str) -> Result<Vec<Value>> {
-    let body = p.region(Vec::new())?;
-    op.regions.push(body);
+    op.regions.push(p.region(Vec::new())?);
     p.op_attributes(op)?;
-    match last_op(&p.module, body) {
-        Some(last) if super::find(&last.name).is_some_and(|form| form.is_terminator) => {
-            Ok(last.operands.to_vec())
-        }
-        _ => {
-            p.module.append(
-                body,
-                OpData::new(terminator, &[], Attributes::default(), op.location.clone()),
-                [],
-            );
-            Ok(Vec::new())
-        }
-    }
+    Ok(ensure_terminator(&mut p.module, op, terminator))
 }
 
 /// `{ ... } {attributes}`. The results are the data that it fetches.

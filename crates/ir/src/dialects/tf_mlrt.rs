@@ -55,10 +55,8 @@ pub(super) const OPS: &[OpForm] = &[
         LOOP,
     ),
     OpForm::declared(AWAIT, "future -> value", PLAIN),
-    OpForm::declared(AWAIT_ALL, "future... -> value...", "operands attrs : type(results)").verify(|_, op| {
-        ensure!(op.operands.len() == op.results.len(), "needs a result for each future");
-        Ok(())
-    }),
+    OpForm::declared(AWAIT_ALL, "future... -> value...", "operands attrs : type(results)")
+        .verify(super::verify_result_for_each_operand),
     OpForm::declared(
         BATCH_FUNCTION,
         "value... {device: string, f: function, node_def: string} -> future...",

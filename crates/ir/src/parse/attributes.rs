@@ -144,9 +144,14 @@ impl Parser<'_> {
 
     /// An optional `loc(...)`. It is `Unknown` unless it names graph nodes or places in files.
     pub fn location(&mut self) -> Result<Location> {
+        self.location_of(None)
+    }
+
+    /// `op` is the op type that names belong to, and whether a name of it has been read.
+    pub(super) fn location_of(&mut self, mut op: Option<(Name, bool)>) -> Result<Location> {
         let mut parts = Vec::new();
         if self.peek_word() == "loc" {
-            self.location_parts(&mut None, &mut parts)?;
+            self.location_parts(&mut op, &mut parts)?;
         }
         Ok(Location::fuse(&parts))
     }

@@ -158,7 +158,11 @@ impl<'a> Parser<'a> {
     /// A number of results that the text does not spell one by one.
     pub fn result_count(&mut self) -> Result<usize> {
         let count = self.count()?;
-        self.charge_splat(count, BYTES_PER_RESULT).map(|()| count)
+        self.charge_results(count).map(|()| count)
+    }
+
+    pub fn charge_results(&mut self, count: usize) -> Result<()> {
+        self.charge_splat(count, BYTES_PER_RESULT)
     }
 
     /// Gives `op` its operands, which must have exactly the given types.
@@ -338,7 +342,10 @@ impl<'a> Parser<'a> {
     }
 
     fn finish(&mut self, mut op: OpData, results: Vec<Type>, start: usize) -> Result<Op> {
-        match self.location()? {
+        // Without an `"Op:"` before it, a name is a node's only on an op that can be a node.
+        let op_type =
+            op.name.strip_prefix("tf.").filter(|_| self.sees("loc")).map(|name| (name.into(), true));
+        match self.location_of(op_type)? {
             Location::Unknown => {}
             location => op.location = location,
         }

@@ -51,6 +51,10 @@ impl Parser<'_> {
 
     fn dialect_type(&mut self) -> Result<Type> {
         let name = self.advance(self.peek_sigil_name().len());
+        // TensorFlow reads any name that starts as a handle's does as that handle.
+        let handle =
+            ["!tf_type.resource", "!tf_type.variant"].into_iter().find(|stem| name.starts_with(stem));
+        let name = handle.filter(|_| dtype_named(name).is_none()).unwrap_or(name);
         match dtype_named(name) {
             _ if !self.sees("<") => Ok(named_type(name)),
             Some((dtype @ (DType::Resource | DType::Variant), false)) => {

@@ -124,7 +124,7 @@ impl Display for Attribute {
             Self::Dense(tensor) => {
                 f.write_str("dense<")?;
                 write_elements(f, tensor)?;
-                write!(f, "> : {}", Type::tensor(tensor.dtype(), tensor::PartialShape::known(tensor.shape())))
+                write!(f, "> : {}", self.ty().ok_or(fmt::Error)?)
             }
             Self::Symbol(name) => write!(f, "@{}", identifier(name)),
             Self::Func(name, attributes) => {

@@ -1,19 +1,19 @@
 module {
   func.func @main(%arg0: tensor<f32> {tf._user_specified_name = "x"}, %arg1: tensor<i1>) -> (tensor<f32> {tf.device = ""}) attributes {tf.entry_function = {inputs = "x,p"}} {
     %0:2 = call @twice(%arg0) {note} : (tensor<f32>) -> (tensor<f32>, tensor<f32>)
-    %1 = "tf.IfRegion"(%arg1) ({
+    %1 = "tf.IfRegion"(%arg1) <{is_stateless = true}> ({
       %3:2 = func.call @twice(%0#0) : (tensor<f32>) -> (tensor<f32>, tensor<f32>)
       "tf.Yield"(%3#1) : (tensor<f32>) -> ()
     }, {
       "tf.Yield"(%0#1) : (tensor<f32>) -> ()
-    }) {is_stateless = true} : (tensor<i1>) -> tensor<f32>
-    %2 = "tf.WhileRegion"(%1) ({
+    }) : (tensor<i1>) -> tensor<f32>
+    %2 = "tf.WhileRegion"(%1) <{is_stateless = true}> ({
     ^bb0(%arg2: tensor<f32>):
       "tf.Yield"(%arg1) : (tensor<i1>) -> ()
     }, {
     ^bb0(%arg2: tensor<f32>):
       "tf.Yield"(%arg2) : (tensor<f32>) -> ()
-    }) {is_stateless = true} : (tensor<f32>) -> tensor<f32>
+    }) : (tensor<f32>) -> tensor<f32>
     return %2 : tensor<f32>
   }
   func.func private @twice(%arg0: tensor<f32>) -> (tensor<f32>, tensor<f32>) {

@@ -113,7 +113,7 @@ fn malformed_graphs() {
             ("tf_executor.Switch %a : tensor<2xf32>", "has 1 operands, but types for 2"),
             (
                 "tf_executor.Switch %a, %p : (tensor<2xf32>, tensor<i1>) -> !tf_executor.control",
-                "needs 2 data results",
+                "needs 3 results",
             ),
             ("tf_executor.LoopCond %a : tensor<2xf32>", "needs a tensor of i1"),
             ("tf_executor._SwitchN %a, %p of 0 : tensor<2xf32>", "at least one output"),

@@ -53,7 +53,7 @@ fn generic_forms_and_aliases_become_canonical() {
   func.func @f(%arg0: tensor<2xi32>) -> tensor<2xi32> {
     %0:3 = "my.op"(%arg0) {a = #my.box<dense<1> : tensor<2xi32>, [">", () -> tensor<2xi32>]>, z = dense<1> : tensor<2xi32>} : (tensor<2xi32>) -> (!my.type<{a}>, i32, tensor<2xi32>)
     tf_executor.graph {
-      %1 = tf_executor.island {
+      %control = tf_executor.island {
         tf_executor.yield
       }
       tf_executor.fetch

@@ -154,5 +154,9 @@ fn any_line_may_be_missing_or_mistyped() {
     let graphs = shortened.chain(mistyped).filter_map(|text| Graph::parse(&text).ok());
     let modules = Vec::from_iter(graphs.map(|graph| import::graph(&graph, &cut)));
     assert!(modules.iter().filter(|module| module.is_err()).count() > 40);
-    modules.iter().flatten().for_each(|module| ir::verify(module).unwrap());
+    // A node may now break the rules of its own op, but the structure around it must be whole.
+    for error in modules.iter().flatten().filter_map(|module| ir::verify(module).err()) {
+        let is_own_fault = error.message().contains("\": tf.") && !error.message().contains("defined");
+        assert!(is_own_fault, "{error}");
+    }
 }
