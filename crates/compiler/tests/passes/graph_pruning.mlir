@@ -40,3 +40,12 @@ func.func @main() {
   }
   return
 }
+
+func.func @checked(%x: tensor<f32>) {
+  tf_executor.graph {
+    %y, %a = tf_executor.island wraps "tf.Neg"(%x) : (tensor<f32>) -> tensor<f32>
+    %z, %b = tf_executor.island wraps "tf.CheckNumerics"(%y) {message = "y"} : (tensor<f32>) -> tensor<f32>
+    %w, %c = tf_executor.island wraps "tf.Abs"(%z) : (tensor<f32>) -> tensor<f32>
+  }
+  return
+}

@@ -1,5 +1,6 @@
 //! MLIR text in and out, and the verifier.
 
+mod dialects;
 mod errors;
 mod random;
 mod round_trip;
@@ -8,11 +9,13 @@ use ferroflow_ir::Module;
 use tensor::Result;
 
 /// Programs in the very form that the printer gives them.
-const PROGRAMS: [&str; 4] = [
+const PROGRAMS: [&str; 6] = [
     include_str!("../programs/attributes.mlir"),
     include_str!("../programs/executor.mlir"),
     include_str!("../programs/functions.mlir"),
     include_str!("../programs/tfrt.mlir"),
+    include_str!("../programs/runtimes.mlir"),
+    include_str!("../programs/tf.mlir"),
 ];
 
 fn read(text: &str) -> Result<Module> {

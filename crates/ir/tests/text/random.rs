@@ -1,5 +1,7 @@
 use fastrand::Rng;
-use ferroflow_ir::{Attribute, Attributes, Block, FunctionType, Location, Module, Name, OpData, Type, Value};
+use ferroflow_ir::{
+    Attribute, Attributes, Block, FunctionType, Location, Module, Name, OpData, Style, Type, Value,
+};
 use tensor::{DType, PartialShape, Tensor};
 
 use crate::{PROGRAMS, assert_prints_a_fixed_point, read};
@@ -146,18 +148,19 @@ fn mutated_programs_are_refused_or_read_back() {
 }
 
 fn in_generic_form(program: &str) -> String {
-    let (mut module, mut ops) = (read(program).unwrap(), Vec::new());
-    module.walk(module.body(), &mut |op| ops.push(op));
-    ops.into_iter().for_each(|op| module[op].name = format!("hidden.{}", module[op].name).into());
-    module.to_string_with_locations().replace("hidden.", "")
+    read(program).unwrap().to_text(Style { generic: true, locations: true })
 }
 
 /// The printer and the verifier also take ops that no custom syntax could spell.
 #[test]
 fn ops_with_the_wrong_name_are_printed_and_verified() {
-    let generic = in_generic_form(PROGRAMS[1]);
-    assert_eq!(read(&generic).unwrap().to_string(), PROGRAMS[1]);
-    let is_op = |piece: &&str| piece.starts_with("tf_executor.") || piece.starts_with("func.");
+    for program in [1, 4, 5].map(|index| PROGRAMS[index]) {
+        swap_names(&in_generic_form(program));
+    }
+}
+
+fn swap_names(generic: &str) {
+    let is_op = |piece: &&str| generic.contains(&format!("\"{piece}\"("));
     let mut names: Vec<_> = generic.split('"').filter(is_op).chain([Module::NAME, Module::CALL]).collect();
     names.sort_unstable();
     names.dedup();

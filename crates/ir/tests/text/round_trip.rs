@@ -1,4 +1,4 @@
-use ferroflow_ir::{Attribute, Location, Module, OpData};
+use ferroflow_ir::{Attribute, Location, Module, OpData, Style};
 use tensor::{C64, Tensor};
 
 use crate::{PROGRAMS, assert_prints_a_fixed_point, read};
@@ -22,6 +22,15 @@ fn names_comments_and_line_ends_do_not_matter() {
         let saved =
             format!("\u{feff}// é\n{program}// end").replace('%', "%my-$").replace('\n', "\t// }\"\r\n\r\n");
         assert_eq!(read(&saved).unwrap().to_string(), program);
+    }
+}
+
+#[test]
+fn the_generic_form_loses_nothing() {
+    for program in PROGRAMS {
+        let generic = read(program).unwrap().to_text(Style { generic: true, locations: true });
+        assert!(generic.starts_with("\"builtin.module\"() ({") && !generic.contains(" return"), "{generic}");
+        assert_eq!(read(&generic).unwrap().to_string(), program);
     }
 }
 
@@ -72,6 +81,7 @@ fn locations_name_nodes_or_else_the_text() {
         "a.placed"() : () -> () loc("model.py":3:4 to :9)
         "a.traced"() : () -> () loc(#traced)
         "a.fused"() : () -> () loc(fused<"why">["Mul:", "a", "b", fused["Neg:", "c:"]])
+        "tf.Neg"() : () -> () loc("bare"("f.py":1:0))
         #traced = loc(fused["AddV2:", callsite("sum"("f.py":1:0) at callsite(#caller at unknown))])
         #caller = loc("g.py":2:0)"#;
     let place = |file: &str, line, column| Location::Text { file: file.into(), line, column };
@@ -82,6 +92,7 @@ fn locations_name_nodes_or_else_the_text() {
         place("model.py", 3, 4),
         node("AddV2", "sum"),
         Location::fuse(&[node("Mul", "a"), node("Mul", "b"), node("Neg", "c:")]),
+        node("Neg", "bare"),
     ];
     let module = read(text).unwrap();
     let printed = module.to_string_with_locations();
