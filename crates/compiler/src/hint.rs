@@ -8,7 +8,10 @@ pub fn nearest<'a>(name: &str, names: impl Iterator<Item = &'a str>) -> String {
     }
     let wanted = tail(name);
     let likeness = |other: String| {
-        let floor = if other.contains(&wanted) { 0.5 } else { 0.0 };
+        // People leave out the start of a long name, and may misspell the rest.
+        let end = &other[other.floor_char_boundary(other.len().saturating_sub(wanted.len()))..];
+        let is_part = other.contains(&wanted) || strsim::normalized_damerau_levenshtein(&wanted, end) >= 0.8;
+        let floor = if is_part { 0.5 } else { 0.0 };
         floor + strsim::normalized_damerau_levenshtein(&wanted, &other)
     };
     let scored = names.map(|name| (likeness(tail(name)), name));

@@ -10,6 +10,7 @@
 //! ```
 
 use compiler::passes::{self, Assumed, Context, CostModel, PASSES, Pass};
+use hashbrown::HashMap;
 pub use ir::Style;
 use ir::{MAX_NESTING, Module};
 use kernels::{Isa, Threads};
@@ -59,6 +60,7 @@ impl Opt {
         let cx = Context { costs: CostModel::Upstream, ..Context::new(target, &|_, _| Ok(Assumed::Nothing)) };
         for Pass { name, run, .. } in &self.passes {
             run(&mut module, &cx)?;
+            loosen_calls(&mut module);
             cx.remarks.take().iter().for_each(|remark| log(remark));
             if self.print_after_all {
                 log(&format!("// -----// IR Dump After {name} //----- //\n{}\n", module.to_text(self.style)));
@@ -66,6 +68,32 @@ impl Opt {
             ir::verify(&module).map_err(|error| error!(Internal, "{} (after {name})", error.message()))?;
         }
         Ok(module.to_text(self.style))
+    }
+}
+
+/// A pass may refine the types on one side of a call. Then it is no `func.call`, whose types must be equal.
+fn loosen_calls(module: &mut Module) {
+    let functions = module[module.body()].ops.iter().map(|&op| &module[op]);
+    let types: HashMap<_, _> =
+        functions.filter_map(|op| Some((op.symbol_name()?, op.function_type()?))).collect();
+    let mut calls = Vec::new();
+    for (_, function) in module.functions() {
+        module.walk(module[function].regions[0], &mut |op| {
+            let data = &module[op];
+            if data.name == Module::CALL
+                && let Some(callee) = data.attributes.get("callee")
+                && let Some(&ty) = callee.as_symbol().and_then(|name| types.get(name.as_str()))
+                && *ty != module.signature(data)
+            {
+                calls.push((op, callee.clone()));
+            }
+        });
+    }
+    drop(types);
+    for (call, callee) in calls {
+        module[call].name = "tf.LegacyCall".into();
+        module[call].attributes.remove("callee");
+        module[call].attributes.set("f", callee);
     }
 }
 

@@ -79,3 +79,17 @@ fn a_pass_that_refuses_shows_the_line_and_writes_nothing() {
         assert!(!fs::exists(format!("{path}.out")).unwrap());
     });
 }
+
+#[test]
+fn a_call_stays_valid_when_a_pass_refines_its_operand() {
+    let text = r#"func.func private @g(tensor<*xf32>)
+        func.func @f(%x: tensor<2xf32>) {
+          %y = "tf.Neg"(%x) : (tensor<2xf32>) -> tensor<*xf32>
+          call @g(%y) : (tensor<*xf32>) -> ()
+          return
+        }"#;
+    with_file(text, |path| {
+        let output = printed(&format!("opt {path} --passes expand,infer-shapes"));
+        assert!(output.contains(r#""tf.LegacyCall"(%0) <{f = @g}> : (tensor<2xf32>)"#), "{output}");
+    });
+}

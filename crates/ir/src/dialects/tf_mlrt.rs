@@ -96,14 +96,14 @@ pub(super) const OPS: &[OpForm] = &[
         "tensor, tensor... {body_fn: function, invariant_size: i32} -> future...",
         LOOP,
     ),
-    OpForm::declared(TF_AWAIT, "future -> tensor", ""),
+    OpForm::declared(TF_AWAIT, "future -> any", ""),
     OpForm::declared(
         TF_MAP_FN,
         "tensor, tensor... {body_fn: function, num_tensor_list_or_flow_in: i32} -> tensor...",
         CALL,
     )
     .verify(verify_map),
-    OpForm::declared(TF_PROMISE, "promise, tensor", ""),
+    OpForm::declared(TF_PROMISE, "promise, any", ""),
 ];
 
 /// Checks that an op which gets `count` resources has an index for each.

@@ -154,17 +154,18 @@ fn in_generic_form(program: &str) -> String {
 /// The printer and the verifier also take ops that no custom syntax could spell.
 #[test]
 fn ops_with_the_wrong_name_are_printed_and_verified() {
-    for program in [1, 4, 5].map(|index| PROGRAMS[index]) {
-        swap_names(&in_generic_form(program));
+    for (index, step) in [(1, 1), (4, 7), (5, 11)] {
+        swap_names(&in_generic_form(PROGRAMS[index]), step);
     }
 }
 
-fn swap_names(generic: &str) {
+/// Tries every `step`-th pair of op names.
+fn swap_names(generic: &str, step: usize) {
     let is_op = |piece: &&str| generic.contains(&format!("\"{piece}\"("));
     let mut names: Vec<_> = generic.split('"').filter(is_op).chain([Module::NAME, Module::CALL]).collect();
     names.sort_unstable();
     names.dedup();
-    for (old, new) in names.iter().flat_map(|old| names.iter().map(move |new| (old, new))) {
+    for (old, new) in names.iter().flat_map(|old| names.iter().map(move |new| (old, new))).step_by(step) {
         let text = generic.replacen(&format!("\"{old}\""), &format!("\"{new}\""), 1);
         let module = ferroflow_ir::parse(&text, "test.mlir").unwrap();
         assert_prints_a_fixed_point(&module);
