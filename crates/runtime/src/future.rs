@@ -1,10 +1,10 @@
-//! Futures and promises, which registers hold as variants.
+//! Futures and promises, which registers hold as variants. A promise is a clone of its future.
 
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Acquire, Release};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use tensor::{DType, Result, Tensor, ensure};
+use tensor::{DType, Result, Tensor, ensure, error};
 
 /// What a promise and its future share.
 #[derive(Default)]
@@ -15,9 +15,6 @@ pub(crate) struct Cell {
 
 /// Names a cell for as long as a stream waits for it.
 pub(crate) type CellId = usize;
-
-pub(crate) struct Future(pub Arc<Cell>);
-pub(crate) struct Promise(pub Arc<Cell>);
 
 impl Cell {
     pub fn id(&self) -> CellId {
@@ -36,25 +33,23 @@ impl Cell {
         Ok(())
     }
 
-    pub fn future(self: &Arc<Self>) -> Result<Tensor> {
-        Tensor::from_object(DType::Variant, Arc::new(Future(self.clone())))
+    pub fn into_future(self: Arc<Self>) -> Result<Tensor> {
+        Tensor::from_object(DType::Variant, self)
     }
 
-    pub fn promise(self: &Arc<Self>) -> Result<Tensor> {
-        Tensor::from_object(DType::Variant, Arc::new(Promise(self.clone())))
+    /// The cell of a future or a promise.
+    pub fn of(holder: &Tensor) -> Result<Arc<Self>> {
+        let cell = holder.objects()?.next().flatten().and_then(|object| object.clone().downcast().ok());
+        cell.ok_or_else(|| error!(InvalidArgument, "expected a future or a promise"))
+    }
+
+    /// The value of a future that is ready. Its last holder takes the value out, and so may update it in place.
+    pub fn read(future: Tensor) -> Result<Tensor> {
+        let mut value = future.object::<Self>()?.value();
+        Ok(if future.shares_payload() { value.clone() } else { std::mem::take(&mut value) })
     }
 
     fn value(&self) -> MutexGuard<'_, Tensor> {
         self.value.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-}
-
-impl Future {
-    /// The value of a future that is ready. Its last holder takes the value out, and so may update it in place.
-    pub fn value(mut future: Tensor) -> Result<Tensor> {
-        match future.unshared_object::<Self>() {
-            Some(Self(cell)) => Ok(std::mem::take(&mut cell.value())),
-            None => Ok(future.object::<Self>()?.0.value().clone()),
-        }
     }
 }

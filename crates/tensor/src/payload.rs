@@ -71,8 +71,12 @@ impl Tensor {
         Ok(self.unshared_object().expect("the object has just been copied"))
     }
 
-    /// The one object of a tensor, if it is a `T` to which nothing else refers.
-    pub fn unshared_object<T: Any>(&mut self) -> Option<&mut T> {
+    /// Whether another tensor refers to the same text or objects.
+    pub fn shares_payload(&self) -> bool {
+        self.payload.as_ref().is_some_and(|payload| !payload.is_unique())
+    }
+
+    fn unshared_object<T: Any>(&mut self) -> Option<&mut T> {
         let Payload::Objects(objects) = Arc::get_mut(self.payload.as_mut()?)? else { return None };
         let [Some(object)] = &mut objects[..] else { return None };
         std::sync::Arc::get_mut(object)?.downcast_mut()

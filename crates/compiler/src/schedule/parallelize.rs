@@ -20,6 +20,8 @@ use crate::passes::{Context, captured};
 const WORTH_A_STREAM_NANOS: u64 = 20_000;
 /// More streams than this for each thread balance the load no better.
 const STREAMS_PER_THREAD: u64 = 4;
+/// Each message costs about as much as a stream, so a few are free and any more must be earned.
+const FREE_MESSAGES: u64 = 8;
 /// In a region that cost may come on every trip, and guesses of sizes are the least sure there.
 const CAUTION_IN_REGIONS: u64 = 8;
 
@@ -33,8 +35,7 @@ pub fn run(module: &mut Module, cx: &Context) -> Result<()> {
             Vec::from_iter(module[symbol].regions.first().filter(|_| is_function).map(|&body| (body, false)));
         while let Some((block, is_nested)) = pending.pop() {
             let mut blocks = vec![block];
-            if let Some(streams) = choose_streams(module, symbol, block, is_nested, cx) {
-                let plan = Plan::new(module, block, streams, functions.predecessors(module, block));
+            if let Some(plan) = choose(module, &functions, symbol, block, is_nested, cx) {
                 let added = plan.apply(module, block, |id| symbols.fresh(&format!("{name}_stream_{id}")));
                 blocks.extend(added.iter().map(|&function| module[function].regions[0]));
                 order.extend(added);
@@ -50,39 +51,51 @@ pub fn run(module: &mut Module, cx: &Context) -> Result<()> {
     Ok(())
 }
 
-fn choose_streams(
+fn choose(
     module: &Module,
+    functions: &Functions,
     function: Op,
     block: Block,
     is_nested: bool,
     cx: &Context,
-) -> Option<Streams> {
+) -> Option<Plan> {
     let mut is_scheduled = module[block].ops.is_empty();
     module.walk(block, &mut |op| is_scheduled |= is_scheduling(&module[op]));
     let threads = cx.target.threads.limit() as u64;
-    let streams = match cx.costs {
-        _ if is_scheduled => return None,
+    let plan = |cost: &dyn Fn(Op) -> Option<u64>, rules| {
+        let streams = Some(analyze(module, block, cost, rules))
+            .filter(|streams| !streams.all[streams.root].children.is_empty())?;
+        Some(Plan::new(module, block, streams, functions.predecessors(module, block)))
+    };
+    match cx.costs {
+        _ if is_scheduled => None,
         CostModel::Upstream => {
             let stated = Rules::stated(module, function);
-            analyze(
-                module,
-                block,
-                &cost::upstream(module, block),
-                Rules { threshold: stated.threshold.or(Some(1)), ..stated },
-            )
+            plan(&cost::upstream(module, block), Rules { threshold: stated.threshold.or(Some(1)), ..stated })
         }
-        CostModel::Native if threads == 1 => return None,
+        CostModel::Native if threads == 1 => None,
         CostModel::Native => {
             let costs = HashMap::<Op, u64>::from_iter(
                 module[block].ops.iter().map(|&op| (op, Estimate::of(module, op).serial)),
             );
             let share = costs.values().copied().fold(0, u64::saturating_add) / (STREAMS_PER_THREAD * threads);
             let least = WORTH_A_STREAM_NANOS * if is_nested { CAUTION_IN_REGIONS } else { 1 };
-            let rules = Rules { threshold: Some(share.max(least)), merge_inter_dependent: false };
-            analyze(module, block, &|op| costs.get(&op).copied(), rules)
+            // Coarser streams have less to tell each other.
+            let thresholds = [1, 2, 4].map(|coarseness| share.max(least).saturating_mul(coarseness));
+            let plans = thresholds.into_iter().map_while(|threshold| {
+                plan(
+                    &|op| costs.get(&op).copied(),
+                    Rules { threshold: Some(threshold), merge_inter_dependent: true },
+                )
+            });
+            plans.into_iter().find(|Plan { streams, needs, .. }| {
+                let aside =
+                    streams.all.iter().filter(|stream| stream.parent.is_some()).map(|stream| stream.cost);
+                needs[streams.root].futures.len() as u64
+                    <= FREE_MESSAGES.max(aside.fold(0, u64::saturating_add) / least)
+            })
         }
-    };
-    (!streams.all[streams.root].children.is_empty()).then_some(streams)
+    }
 }
 
 /// What one stream tells another.

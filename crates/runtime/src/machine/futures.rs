@@ -5,7 +5,7 @@ use std::sync::Arc;
 use tensor::{Result, Tensor, bail};
 
 use super::{Stream, scalar_i32};
-use crate::future::{Cell, Future, Promise};
+use crate::future::Cell;
 use crate::scheduler::Crew;
 use crate::{Action, Callee, Frame, Kernel, Program};
 
@@ -24,27 +24,29 @@ impl Streams<'_, '_> {
         match *action {
             Action::Async(callee) => {
                 let handle = Arc::<Cell>::default();
-                frame.set(0, handle.future()?);
+                frame.set(0, handle.clone().into_future()?);
                 self.spawn(callee, frame.take_all(), Some(handle))?;
             }
             Action::MakeFutures => {
                 let count = frame.results.len() / 2;
                 for index in 0..count {
-                    let cell = Arc::<Cell>::default();
-                    frame.set(index, cell.promise()?);
-                    frame.set(count + index, cell.future()?);
+                    let future = Cell::into_future(Arc::default())?;
+                    frame.set(index, future.clone());
+                    frame.set(count + index, future);
                 }
             }
             Action::Promise => {
                 let value = if frame.input_count() > 1 { frame.take(1) } else { Tensor::default() };
-                self.crew.keep(&frame.input(0).object::<Promise>()?.0, value)?;
+                // The promise is dropped first, so that whoever wakes finds the future unshared.
+                let cell = Cell::of(&frame.take(0))?;
+                self.crew.keep(&cell, value)?;
             }
             Action::Await => {
                 if let Some(cell) = first_pending((0..frame.input_count()).map(|index| frame.input(index)))? {
                     return Ok(Some(cell));
                 }
                 for index in 0..frame.results.len() {
-                    let value = Future::value(frame.take(index))?;
+                    let value = Cell::read(frame.take(index))?;
                     frame.set(index, value);
                 }
             }
@@ -67,7 +69,7 @@ impl Streams<'_, '_> {
             for list in 0..lists {
                 let cell = Arc::<Cell>::default();
                 cell.set(frame.take(1 + list))?;
-                frame.set(list, cell.future()?);
+                frame.set(list, cell.into_future()?);
             }
         }
         loop {
@@ -83,9 +85,8 @@ impl Streams<'_, '_> {
             for trip in (first..trips).take(WAVE_PER_THREAD * self.crew.threads().count()) {
                 let mut arguments = Vec::with_capacity(frame.input_count() + lists + 1);
                 for list in 0..lists {
-                    let cell = Arc::<Cell>::default();
-                    arguments
-                        .extend([std::mem::replace(frame.result(list), cell.future()?), cell.promise()?]);
+                    let next = Cell::into_future(Arc::default())?;
+                    arguments.extend([std::mem::replace(frame.result(list), next.clone()), next]);
                 }
                 arguments.extend([Tensor::scalar(trip), Tensor::scalar(trip)]);
                 arguments.extend((1 + lists..frame.input_count()).map(|index| frame.input(index).clone()));
@@ -95,7 +96,7 @@ impl Streams<'_, '_> {
         }
         *self.next_trip = None;
         for list in 0..lists {
-            *frame.result(list) = Future::value(std::mem::take(frame.result(list)))?;
+            *frame.result(list) = Cell::read(std::mem::take(frame.result(list)))?;
         }
         Ok(None)
     }
@@ -103,9 +104,8 @@ impl Streams<'_, '_> {
 
 fn first_pending<'t>(futures: impl Iterator<Item = &'t Tensor>) -> Result<Option<Arc<Cell>>> {
     for future in futures {
-        let Future(cell) = future.object()?;
-        if !cell.is_ready() {
-            return Ok(Some(cell.clone()));
+        if !future.object::<Cell>()?.is_ready() {
+            return Cell::of(future).map(Some);
         }
     }
     Ok(None)
