@@ -4,10 +4,12 @@ mod bench;
 mod inputs;
 mod model;
 mod opt;
+mod profile;
 mod run;
 mod show;
 mod summary;
 mod terminal;
+mod workload;
 
 use std::process::ExitCode;
 
@@ -24,6 +26,8 @@ enum Command {
     Show(show::Args),
     /// Time a model on given or made-up inputs
     Bench(bench::Args),
+    /// Show where a model's time goes, kernel by kernel
+    Profile(profile::Args),
     /// Verify MLIR text, run passes on it and print it
     Opt(opt::Args),
     /// List the supported ops
@@ -35,6 +39,7 @@ fn main() -> ExitCode {
         Command::Run(args) => run::run(&args),
         Command::Show(args) => show::show(&args),
         Command::Bench(args) => bench::bench(&args),
+        Command::Profile(args) => profile::profile(&args),
         Command::Opt(args) => opt::opt(&args),
         Command::Ops => Ok(terminal::lines(ferroflow::supported_ops().into_iter().map(String::from))),
     };

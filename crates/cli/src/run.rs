@@ -7,7 +7,7 @@ use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::Duration;
 use std::{fs, process, thread};
 
-use ferroflow::{Error, Result, Tensor};
+use ferroflow::{Error, Function, Model, Result, Tensor};
 use formats::{json, npy, predict, write_atomically};
 use tensor::error;
 
@@ -21,9 +21,6 @@ type Outputs = BTreeMap<String, Tensor>;
 pub struct Args {
     #[command(flatten)]
     call: Call,
-    /// Read the signature, inputs and outputs from a serialized PredictRequest
-    #[arg(long, value_name = "FILE", conflicts_with = "inputs")]
-    request: Option<PathBuf>,
     /// Write a serialized PredictResponse instead of printing a summary
     #[arg(long, value_name = "FILE")]
     response: Option<PathBuf>,
@@ -38,7 +35,7 @@ pub struct Args {
     json: bool,
 }
 
-/// The flags that `run` and `bench` share.
+/// The flags that `run`, `bench` and `profile` share.
 #[derive(clap::Args)]
 pub struct Call {
     #[command(flatten)]
@@ -47,11 +44,43 @@ pub struct Call {
     /// A lone input needs no name
     #[arg(long = "input", value_name = "NAME=VALUE", value_parser = Named::parse, allow_negative_numbers = true)]
     pub inputs: Vec<Named<String>>,
+    /// Read the signature, inputs and outputs from a serialized PredictRequest
+    #[arg(long, value_name = "FILE", conflicts_with = "inputs")]
+    pub request: Option<PathBuf>,
     #[command(flatten)]
     pub selection: Selection,
     /// The most threads to use [default: one for each core]
     #[arg(long, value_name = "N")]
     pub threads: Option<NonZeroUsize>,
+}
+
+/// What the flags ask to be called.
+pub struct Given {
+    pub signature: String,
+    pub function: Function,
+    pub inputs: Vec<(String, Tensor)>,
+}
+
+impl Call {
+    /// A graph without signatures is cut at the inputs of the request, or else at `feeds`.
+    pub fn given(&self, model: &Model, feeds: &[String]) -> Result<Given> {
+        let mut selection = self.selection.clone();
+        let (function, inputs) = if let Some(path) = &self.request {
+            let request = predict::decode_request(inputs::read_file(path)?);
+            let request = request.map_err(|error| error.at(path.display()))?;
+            selection.signature = selection.signature.or(request.signature.filter(|_| has_signatures(model)));
+            if selection.outputs.is_empty() {
+                selection.outputs = request.output_filter;
+            }
+            let feeds: Vec<_> = request.inputs.keys().cloned().collect();
+            (selection.function(model, &feeds)?, request.inputs.into_iter().collect())
+        } else {
+            let function = selection.function(model, feeds)?;
+            let inputs = inputs::read_all(&function, &self.inputs)?;
+            (function, inputs)
+        };
+        Ok(Given { signature: selection.signature.unwrap_or_default(), function, inputs })
+    }
 }
 
 pub fn seconds(text: &str) -> Result<Duration, &'static str> {
@@ -92,24 +121,11 @@ pub fn run(args: &Args) -> Result<String> {
 
 /// The name of the signature that was asked for, and its outputs.
 fn answer(args: &Args) -> Result<(String, Outputs)> {
-    let Call { source, inputs, selection, threads } = &args.call;
-    let (model, mut selection) = (source.load(*threads)?, selection.clone());
-    let outputs = if let Some(path) = &args.request {
-        let request = predict::decode_request(inputs::read_file(path)?);
-        let request = request.map_err(|error| error.at(path.display()))?;
-        selection.signature = selection.signature.or(request.signature.filter(|_| has_signatures(&model)));
-        if selection.outputs.is_empty() {
-            selection.outputs = request.output_filter;
-        }
-        let feeds: Vec<_> = request.inputs.keys().cloned().collect();
-        selection.function(&model, &feeds)?.run(request.inputs)?
-    } else {
-        let names = inputs.iter().map(|input| &input.name);
-        let feeds = if inputs.is_empty() { Vec::new() } else { inputs::feeds(&model, names) };
-        let function = selection.function(&model, &feeds)?;
-        function.run(inputs::read_all(&function, inputs)?)?
-    };
-    Ok((selection.signature.unwrap_or_default(), outputs))
+    let model = args.call.source.load(args.call.threads)?;
+    let names = args.call.inputs.iter().map(|input| &input.name);
+    let feeds = if args.call.inputs.is_empty() { Vec::new() } else { inputs::feeds(&model, names) };
+    let Given { signature, function, inputs } = args.call.given(&model, &feeds)?;
+    Ok((signature, function.run(inputs)?))
 }
 
 /// Ends the process if `work` overruns, wherever it is. It must write no files.

@@ -160,7 +160,9 @@ impl<'m> Emitter<'m> {
         let data = &self.module[op];
         let key = data.attributes.get(OP_KEY).and_then(Attribute::as_int).and_then(|key| key.try_into().ok());
         let op_key = key.or(self.function.sources.last().map(|source| source.op_key)).unwrap_or(0);
-        self.function.sources.push(Source { location: data.location.to_string(), op_key });
+        self.function
+            .sources
+            .push(Source { location: data.location.to_string(), op_key, kernel: None }.into());
         self.function.instructions.push(Instruction {
             action,
             operands: operands.into(),

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use compiler::import::{self, Cut, Feed, Unsupported};
+use runtime::{Interrupt, Recorder};
 use tensor::{DType, Error, PartialShape, Result, Tensor, bail, ensure, error};
 
 use crate::plans::{Guard, Plans, guard_for};
@@ -153,11 +154,20 @@ impl Function {
 
     /// As [`Self::call`], but asks `interrupt` before each trip of a loop, and ends with its error.
     pub fn call_until(&self, inputs: &[Tensor], interrupt: &dyn Fn() -> Result<()>) -> Result<Vec<Tensor>> {
+        self.execute(inputs, interrupt, None)
+    }
+
+    pub(crate) fn execute(
+        &self,
+        inputs: &[Tensor],
+        interrupt: Interrupt,
+        recorder: Option<&Recorder>,
+    ) -> Result<Vec<Tensor>> {
         let specs = self.inputs();
         ensure!(inputs.len() == specs.len(), "expected {} inputs, got {}", specs.len(), inputs.len());
         if specs.iter().zip(inputs).any(|(spec, input)| spec.dtype != Some(input.dtype())) {
             let admitted = specs.iter().zip(inputs).map(|(spec, input)| spec.admit(input));
-            return self.call_until(&admitted.collect::<Result<Vec<_>>>()?, interrupt);
+            return self.execute(&admitted.collect::<Result<Vec<_>>>()?, interrupt, recorder);
         }
         let clock = self.timeout.map(|timeout| (Instant::now(), timeout));
         let interrupt = || match clock {
@@ -172,7 +182,8 @@ impl Function {
                 let Some(plan) = plan else { return self.add_plan(guard_for(specs, inputs)).map(|()| None) };
                 let turn = source.state.wait_for(plan.premises.access);
                 if plan.premises.hold(&source.state) {
-                    let outputs = plan.executable.run_until(inputs, source.target.threads, &interrupt);
+                    let outputs =
+                        plan.executable.run_recorded(inputs, source.target.threads, &interrupt, recorder);
                     return outputs.map(Some).map_err(|error| self.with_odd_shapes(error, inputs));
                 }
                 drop(turn);

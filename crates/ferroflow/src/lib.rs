@@ -18,12 +18,14 @@ pub mod mlir;
 mod model;
 mod plans;
 mod premises;
+mod profile;
 mod source;
 mod state;
 
 pub use compiler::import::Unsupported;
 pub use function::{Function, TensorSpec};
 pub use model::{Model, Options, Size};
+pub use profile::{KernelProfile, Peak, Profile, Span};
 pub use tensor::{Bool, C64, C128, Code, DType, Element, Error, PartialShape, Result, Tensor, bf16, f16};
 
 /// The names of the TensorFlow ops that Ferroflow runs, in alphabetical order.

@@ -139,6 +139,10 @@ impl Model {
         Size { file_bytes, nodes: graph.nodes.len(), functions: graph.function_count() }
     }
 
+    pub(crate) fn target(&self) -> ops::Target {
+        self.source.target
+    }
+
     /// The instruction set that the kernels use, such as `avx2`.
     pub fn isa(&self) -> String {
         self.source.target.isa.to_string()

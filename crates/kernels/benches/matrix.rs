@@ -11,7 +11,7 @@ use ferroflow_kernels::conv::{self, Filter};
 use ferroflow_kernels::gemm::{self, BatchAxis, Batched, Epilogue, Matrix};
 use ferroflow_kernels::pooling::{Pooling, pool};
 use ferroflow_kernels::window::Window;
-use ferroflow_kernels::{Isa, Threads};
+use ferroflow_kernels::{Isa, Threads, peak};
 use tensor::{DType, Tensor};
 
 const COLD_LEN: usize = 24 << 20;
@@ -61,29 +61,6 @@ struct Memory<'a> {
     source: &'a [f32],
     weights: &'a mut [f32],
     out: &'a mut [f32],
-}
-
-/// Nothing but independent FMAs, on the best instruction set.
-struct Peak;
-
-impl Peak {
-    const FMAS: usize = 12 * 4096;
-}
-
-impl pulp::WithSimd for Peak {
-    type Output = ();
-
-    #[inline(always)]
-    fn with_simd<S: pulp::Simd>(self, simd: S) {
-        let half = black_box(simd.splat_f32s(0.5));
-        let mut sums = black_box([half; 12]);
-        for _ in 0..Self::FMAS / sums.len() {
-            for sum in &mut sums {
-                *sum = simd.mul_add_e_f32s(half, half, *sum);
-            }
-        }
-        black_box(&{ sums });
-    }
 }
 
 fn same_window(batch: usize, side: usize, kernel: usize, stride: usize) -> Window {
@@ -221,10 +198,8 @@ fn main() {
     let mut bench = Bench { isa, words, source, weights, out };
     println!("{:40}{:>28}{:>28}", isa, "one thread", "all threads");
 
-    let arch = pulp::Arch::new();
-    bench.time("peak", 64 * Peak::FMAS * Isa::available()[0].lanes(), |threads, _, _| {
-        threads.for_each(64, |_| arch.dispatch(Peak))
-    });
+    let peaks = [Threads::ONE, Threads::new(None)].map(|threads| peak::arithmetic(isa, threads) / 1e9);
+    println!("{:40}{:>20.1} GFLOP/s{:>20.1} GFLOP/s", "peak", peaks[0], peaks[1]);
     for (model, batches, layers) in
         [("resnet", &[1, 4][..], RESNET), ("mobilenet", &[1, 16], MOBILENET), ("other", &[1], OTHERS)]
     {

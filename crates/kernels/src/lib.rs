@@ -9,6 +9,7 @@ mod isa;
 mod lanes;
 mod math;
 pub mod movement;
+pub mod peak;
 pub mod pooling;
 pub mod reduce;
 #[cfg(test)]

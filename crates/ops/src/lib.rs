@@ -15,11 +15,12 @@ pub use framework::builder::{Builder, Mode, Target, Values};
 pub use framework::definition::{Arg, AttributeDef, Behavior, Count, Declaration, Effects, OpDef};
 pub use framework::dim::{Dim, Dims, Extent};
 pub use framework::fact::{Contents, Fact};
+use framework::primitive::KernelDef;
 pub use framework::primitive::{Bind, Composite, Primitive, PrimitiveHooks, Work};
 use hashbrown::HashMap;
 use kernels::Isa;
 use runtime::{Kernel, KernelSpec, Resources};
-use tensor::{Result, error};
+use tensor::{Result, Shape, error};
 
 /// The declaration of the op of this name, such as `tf.AddV2`.
 pub fn find(name: &str) -> Option<&'static OpDef> {
@@ -33,10 +34,17 @@ pub fn all() -> impl Iterator<Item = &'static OpDef> {
 
 /// Makes the kernel of an instruction. Nothing that this refers to needs the compiler.
 pub fn bind(spec: &KernelSpec, isa: Isa, resources: &Resources) -> Result<Kernel> {
-    let mut kernels = families::KERNELS.iter().copied().flatten().flatten();
-    let kernel = kernels.find(|kernel| kernel.name == spec.name);
-    let kernel = kernel.ok_or_else(|| error!(Unimplemented, "{} has no kernel", spec.name))?;
+    let kernel = kernel(spec).ok_or_else(|| error!(Unimplemented, "{} has no kernel", spec.name))?;
     (kernel.bind)(&spec.attributes, &Bind { isa, operand_types: &spec.operand_types, resources })
+}
+
+/// What an instruction does on operands and results of these shapes, if its op tells.
+pub fn work(spec: &KernelSpec, operands: &[Shape], results: &[Shape]) -> Option<Work> {
+    (kernel(spec)?.work)(&spec.attributes, operands, results)
+}
+
+fn kernel(spec: &KernelSpec) -> Option<&'static KernelDef> {
+    families::KERNELS.iter().copied().flatten().flatten().find(|kernel| kernel.name == spec.name)
 }
 
 #[cfg(test)]

@@ -1,5 +1,7 @@
 //! A compiled program as plain data: functions of straight-line instructions, with jumps.
 
+use std::sync::Arc;
+
 use smallvec::SmallVec;
 use tensor::{DType, Tensor};
 
@@ -24,7 +26,7 @@ pub struct Function<K = KernelSpec> {
     pub register_count: usize,
     pub instructions: Vec<Instruction<K>>,
     /// One for each instruction.
-    pub sources: Vec<Source>,
+    pub sources: Vec<Arc<Source>>,
 }
 
 impl<K> Default for Function<K> {
@@ -40,6 +42,8 @@ pub struct Source {
     pub location: String,
     /// Its op's place in the program before that was split into streams.
     pub op_key: u32,
+    /// What a loaded program's kernel was made from.
+    pub kernel: Option<KernelSpec>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

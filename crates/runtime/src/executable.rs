@@ -1,14 +1,14 @@
 //! A loaded program, and the state that its requests keep warm.
 
 use std::cell::RefCell;
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex};
 
 use kernels::Threads;
 use tensor::{Recycler, Result, Tensor};
 
 use crate::machine::{Machine, Stop};
 use crate::scheduler::Scheduler;
-use crate::{Action, Function, Instruction, Kernel, KernelSpec, Program};
+use crate::{Action, Function, Instruction, Kernel, KernelSpec, Program, Recorder};
 
 /// How many threads at once find warm buffers. Any more allocate theirs.
 const CONTEXTS: usize = 64;
@@ -35,10 +35,12 @@ pub(crate) struct Context {
 
 impl Executable {
     pub fn load(program: Program, bind: impl Fn(&KernelSpec) -> Result<Kernel>) -> Result<Self> {
-        let bind_function = |Function { register_count, instructions, sources }| {
-            let bound = Vec::into_iter(instructions).zip(&sources).map(|(instruction, source)| {
+        let bind_function = |Function { register_count, instructions, mut sources }: Function| {
+            let bound = instructions.into_iter().zip(&mut sources).map(|(instruction, source)| {
                 let Instruction { action, operands, results, released } = instruction;
-                let action = action.bind(|spec| bind(&spec)).map_err(|error| error.at(&source.location))?;
+                let action = action
+                    .bind(|spec| bind(Arc::make_mut(source).kernel.insert(spec)))
+                    .map_err(|error| error.at(&source.location))?;
                 Ok(Instruction { action, operands, results, released })
             });
             Ok(Function { register_count, instructions: bound.collect::<Result<_>>()?, sources })
@@ -62,15 +64,26 @@ impl Executable {
         threads: Threads,
         interrupt: Interrupt,
     ) -> Result<Vec<Tensor>> {
+        self.run_recorded(arguments, threads, interrupt, None)
+    }
+
+    pub fn run_recorded(
+        &self,
+        arguments: &[Tensor],
+        threads: Threads,
+        interrupt: Interrupt,
+        recorder: Option<&Recorder>,
+    ) -> Result<Vec<Tensor>> {
         let _request = threads.enter();
         self.with_context(|context| {
             // Clones keep the caller's tensors shared, so they are neither overwritten nor recycled.
             let mut stream = context.start(&self.program, arguments.iter().cloned());
             let mut results = if self.has_streams {
-                Scheduler::run(self, context, stream, threads, interrupt)?
+                Scheduler::run(self, context, stream, threads, interrupt, recorder)?
             } else {
-                let stop = Machine { program: &self.program, context, threads, interrupt, crew: None }
-                    .run(&mut stream);
+                let stop =
+                    Machine { program: &self.program, context, threads, interrupt, recorder, crew: None }
+                        .run(&mut stream);
                 context.retire(stream);
                 match stop {
                     Stop::Returned(results) => results,

@@ -10,7 +10,10 @@ use tensor::{DType, Error, Result, Tensor, bail, dispatch, ensure};
 use crate::executable::Context;
 use crate::future::Cell;
 use crate::scheduler::Crew;
-use crate::{Action, Callee, Frame, Instruction, Interrupt, Kernel, Label, Program, poison, poison_of};
+use crate::{
+    Action, Callee, Frame, Function, Instruction, Interrupt, Kernel, Label, Program, Recorder, poison,
+    poison_of,
+};
 
 /// How deep calls may nest at run time. Only recursion gets anywhere near.
 pub const MAX_CALL_DEPTH: usize = 100_000;
@@ -104,6 +107,7 @@ pub(crate) struct Machine<'a> {
     pub context: &'a mut Context,
     pub threads: Threads,
     pub interrupt: Interrupt<'a>,
+    pub recorder: Option<&'a Recorder>,
     /// `None` in a program of one stream.
     pub crew: Option<Crew<'a>>,
 }
@@ -133,7 +137,7 @@ impl<'a> Machine<'a> {
     /// Leaves `stream.place` at the instruction that ends the run.
     fn run_function(&mut self, stream: &mut Stream) -> Result<Exit> {
         let (program, Stream { registers, place, next_trip, .. }) = (self.program, stream);
-        let instructions = &program.functions[place.function as usize].instructions[..];
+        let Function { instructions, sources, .. } = &program.functions[place.function as usize];
         let mut frame = Frame {
             registers: &mut registers[place.first_register..],
             constants: &program.constants,
@@ -151,7 +155,10 @@ impl<'a> Machine<'a> {
                     if let Some(crew) = self.crew {
                         frame.threads = crew.threads_for_kernel();
                     }
-                    kernel.run(&mut frame)?;
+                    match self.recorder {
+                        None => kernel.run(&mut frame)?,
+                        Some(recorder) => recorder.run(kernel, &mut frame, &sources[here as usize])?,
+                    }
                 }
                 &Action::Move(label) => {
                     if label <= here

@@ -21,7 +21,7 @@ use tensor::{Error, Result, Tensor, ensure, error};
 use crate::executable::Context;
 use crate::future::{Cell, CellId};
 use crate::machine::{Failure, Machine, Stop, Stream};
-use crate::{Executable, Interrupt};
+use crate::{Executable, Interrupt, Recorder};
 
 /// How many streams of a request may have started and not ended.
 pub const MAX_STREAMS: usize = 100_000;
@@ -29,6 +29,7 @@ pub const MAX_STREAMS: usize = 100_000;
 pub(crate) struct Scheduler<'a> {
     executable: &'a Executable,
     threads: Threads,
+    recorder: Option<&'a Recorder>,
     caller: Thread,
     state: Mutex<State>,
     /// Copies of what `state` tells, to look at without the lock.
@@ -63,10 +64,12 @@ impl<'a> Scheduler<'a> {
         root: Stream,
         threads: Threads,
         interrupt: Interrupt,
+        recorder: Option<&'a Recorder>,
     ) -> Result<Vec<Tensor>> {
         let scheduler = Self {
             executable,
             threads,
+            recorder,
             caller: thread::current(),
             state: Mutex::new(State { ready: [root].into(), live: 1, ..State::default() }),
             ready: 1.into(),
@@ -194,7 +197,14 @@ impl Crew<'_> {
         while let Some(mut stream) = self.next(&mut state, interrupt.is_some()) {
             drop(state);
             was_stopped.set(false);
-            let mut machine = Machine { program, context, threads, interrupt: &stop_early, crew: Some(self) };
+            let mut machine = Machine {
+                program,
+                context,
+                threads,
+                interrupt: &stop_early,
+                recorder: scheduler.recorder,
+                crew: Some(self),
+            };
             // The others would wait for ever for a thread that has unwound.
             let stop = catch_unwind(AssertUnwindSafe(|| machine.run(&mut stream))).unwrap_or_else(|_| {
                 Stop::Failed(Failure { error: error!(Internal, "a kernel panicked"), op_key: 0 })

@@ -1,4 +1,4 @@
-//! `show` and `bench`.
+//! `show`, `bench` and `profile`.
 
 use ferroflow::Tensor;
 use serde_json::json;
@@ -45,4 +45,22 @@ fn bench_makes_up_the_inputs_that_are_not_given() {
     assert_refused(&format!("bench {DOUBLE}"), &["--shape x:0="]);
     assert_refused(&format!("bench {COLOURS} --batch 99999999999999"), &["limit"]);
     assert!(printed(&format!("bench {COLOURS} --seconds 0.01")).contains("rgb: float32 [1, 3]"));
+}
+
+#[test]
+fn profile_counts_arithmetic_under_the_names_of_nodes() {
+    let scratch = Scratch::new();
+    let trace = scratch.path("trace.json");
+    let report = json(&format!("profile {COLOURS} --batch 10 --seconds 0.01 --trace {trace}"));
+    let kernels = report["kernels"].as_array().unwrap();
+    let first = kernels.iter().find(|kernel| kernel["name"] == "Linear").unwrap();
+    let columns = first["shape"][1].as_u64().unwrap();
+    assert_eq!(first["operations"], 2 * 10 * 3 * columns);
+    assert!(first["nodes"].as_str().unwrap().contains("MatMul"), "{first}");
+    assert!(report["peak"]["operations_per_second"].as_f64().unwrap() > 0.0);
+
+    let trace: serde_json::Value = serde_json::from_slice(&std::fs::read(trace).unwrap()).unwrap();
+    let events = trace["traceEvents"].as_array().unwrap();
+    assert_eq!(events.len(), kernels.len());
+    assert!(events.iter().any(|event| event["ph"] == "X" && event["name"] == first["nodes"]));
 }

@@ -118,11 +118,16 @@ impl PrimitiveHooks {
 pub struct KernelDef {
     pub(crate) name: &'static str,
     pub(crate) bind: fn(&[u8], &Bind) -> Result<Kernel>,
+    pub(crate) work: fn(&[u8], &[Shape], &[Shape]) -> Option<Work>,
 }
 
 impl KernelDef {
     pub(crate) const fn of<T: Primitive>() -> Self {
-        Self { name: T::NAME, bind: |bytes, cx| postcard::from_bytes::<T>(bytes).map_err(corrupt)?.bind(cx) }
+        Self {
+            name: T::NAME,
+            bind: |bytes, cx| postcard::from_bytes::<T>(bytes).map_err(corrupt)?.bind(cx),
+            work: |bytes, operands, results| postcard::from_bytes::<T>(bytes).ok()?.work(operands, results),
+        }
     }
 }
 

@@ -1,0 +1,54 @@
+//! When each kernel of a request ran, and on what.
+
+use std::sync::{Arc, Mutex, PoisonError};
+use std::thread::{self, ThreadId};
+use std::time::{Duration, Instant};
+
+use tensor::{DType, Result, Shape, Tensor};
+
+use crate::{Frame, Kernel, Source};
+
+/// A loop may run for ever, so later kernels are only counted.
+const MAX_EVENTS: usize = 1 << 20;
+
+#[derive(Default)]
+pub struct Recorder(Mutex<Recording>);
+
+#[derive(Default)]
+pub struct Recording {
+    pub events: Vec<Event>,
+    pub left_out: usize,
+}
+
+pub struct Event {
+    pub source: Arc<Source>,
+    pub thread: ThreadId,
+    pub start: Instant,
+    pub duration: Duration,
+    pub operands: Vec<(DType, Shape)>,
+    pub results: Vec<(DType, Shape)>,
+}
+
+impl Recorder {
+    pub fn finish(self) -> Recording {
+        self.0.into_inner().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    #[cold]
+    pub(crate) fn run(&self, kernel: &Kernel, frame: &mut Frame, source: &Arc<Source>) -> Result<()> {
+        let describe = |tensor: &Tensor| (tensor.dtype(), Shape::from_slice(tensor.shape()));
+        let operands = (0..frame.input_count()).map(|index| describe(frame.input(index))).collect();
+        let start = Instant::now();
+        kernel.run(frame)?;
+        let duration = start.elapsed();
+        let results = (0..frame.results.len()).map(|index| describe(frame.result(index))).collect();
+        let mut recording = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        if recording.events.len() < MAX_EVENTS {
+            let (source, thread) = (source.clone(), thread::current().id());
+            recording.events.push(Event { source, thread, start, duration, operands, results });
+        } else {
+            recording.left_out += 1;
+        }
+        Ok(())
+    }
+}
