@@ -53,6 +53,7 @@ pub(super) const OPS: &[OpForm] = &[
     .verify(verify_while_region),
     OpForm::declared(YIELD, "any...", "").terminator(),
     // How a loop writes its results.
+    OpForm::declared("tf.TensorArrayV3", "tensor -> handle: tensor, flow: tensor", ""),
     OpForm::declared(
         "tf.TensorListSetItem",
         "tensor, tensor, tensor {resize_if_index_out_of_bounds: i1?} -> tensor",
