@@ -127,6 +127,23 @@ impl Isa {
     pub fn lanes(self) -> usize {
         with_vectors!(self, simd => simd.lanes())
     }
+
+    /// Runs `body`, an `#[inline(always)]` closure of plain code, compiled for this set.
+    #[inline(always)]
+    pub fn run<R>(self, body: impl FnOnce() -> R) -> R {
+        with_vectors!(self, simd => simd.enable(body))
+    }
+
+    /// For kernels that have too little side by side to fill wider vectors.
+    pub(crate) fn at_most_256_bits(self) -> Self {
+        match self.0 {
+            #[cfg(target_arch = "x86_64")]
+            Set::Avx512(simd) => Self(Set::Avx2(*simd)),
+            #[cfg(test)]
+            Set::Emulated => Self::PORTABLE,
+            _ => self,
+        }
+    }
 }
 
 impl PartialEq for Isa {
@@ -181,6 +198,25 @@ pub(crate) trait Vectors: Simd {
     #[inline(always)]
     fn at_most(self, x: Self::f32s, high: Self::f32s) -> Self::f32s {
         self.select_f32s(self.less_than_f32s(high, x), high, x)
+    }
+
+    /// The upper halves of the 32-bit products.
+    #[inline(always)]
+    fn mul_high_i16s(self, mut x: Self::i16s, factor: i16) -> Self::i16s {
+        for lane in bytemuck::cast_slice_mut::<_, i16>(std::slice::from_mut(&mut x)) {
+            *lane = ((i32::from(*lane) * i32::from(factor)) >> 16) as i16;
+        }
+        x
+    }
+
+    /// The first lane of each vector, then the second of each, and so on.
+    #[inline(always)]
+    fn interleave_i16s(self, vectors: [Self::i16s; 4]) -> [Self::i16s; 4] {
+        let (from, mut result): (&[i16], _) = (bytemuck::cast_slice(&vectors), vectors);
+        for (index, lane) in bytemuck::cast_slice_mut(&mut result).iter_mut().enumerate() {
+            *lane = from[index % 4 * 2 * Self::LANES + index / 4];
+        }
+        result
     }
 
     /// Starts to fetch a cache line. The address need not be valid.
@@ -291,6 +327,26 @@ impl Vectors for pulp::x86::V4 {
 #[cfg(target_arch = "x86_64")]
 impl Vectors for pulp::x86::V3 {
     x86_methods!();
+
+    #[inline(always)]
+    fn mul_high_i16s(self, x: Self::i16s, factor: i16) -> Self::i16s {
+        pulp::cast(self.avx2._mm256_mulhi_epi16(pulp::cast(x), pulp::cast(self.splat_i16s(factor))))
+    }
+
+    #[inline(always)]
+    fn interleave_i16s(self, vectors: [Self::i16s; 4]) -> [Self::i16s; 4] {
+        let (avx2, [a, b, c, d]): (_, [std::arch::x86_64::__m256i; 4]) = (self.avx2, pulp::cast(vectors));
+        let (ab0, ab1) = (avx2._mm256_unpacklo_epi16(a, b), avx2._mm256_unpackhi_epi16(a, b));
+        let (cd0, cd1) = (avx2._mm256_unpacklo_epi16(c, d), avx2._mm256_unpackhi_epi16(c, d));
+        let (a, b) = (avx2._mm256_unpacklo_epi32(ab0, cd0), avx2._mm256_unpackhi_epi32(ab0, cd0));
+        let (c, d) = (avx2._mm256_unpacklo_epi32(ab1, cd1), avx2._mm256_unpackhi_epi32(ab1, cd1));
+        pulp::cast([
+            avx2._mm256_permute2x128_si256::<0x20>(a, b),
+            avx2._mm256_permute2x128_si256::<0x20>(c, d),
+            avx2._mm256_permute2x128_si256::<0x31>(a, b),
+            avx2._mm256_permute2x128_si256::<0x31>(c, d),
+        ])
+    }
 
     #[inline(always)]
     fn load_first(self, values: &[f32]) -> Self::f32s {

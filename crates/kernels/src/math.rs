@@ -96,9 +96,16 @@ functions! {
         (log(sum) * (x / (sum - 1.0))).replace(sum.equal(1.0), x).replace(x.equal(f32::INFINITY), x)
     }
 
-    /// 7 ULPs, and never beyond ±1.
+    /// 6 ULPs, under 1 up to 0.25, and never beyond ±1.
     fn tanh(x) {
-        saturating_odd(x, 10.0, &TANH_P, &TANH_Q)
+        let ([_, p @ ..], [_, q @ ..]) = (TANH_P, TANH_Q);
+        // At 10 the quotient has passed 1, so large inputs give exactly 1.
+        let a = x.abs().at_most(10.0);
+        let (square, guess) = (a * a, a.at_most(1.0));
+        let (p, q) = (polynomial(square, &p), polynomial(square, &q));
+        // Only `a P / Q - guess` goes through the rounding of a division, and it is small at both ends.
+        let excess = (guess ^ -0.0).mul_add(q, a * p).mul_add(square, a - guess);
+        (guess + excess / q.mul_add(square, 1.0)).at_most(1.0) | (x & -0.0)
     }
 
     /// 4 ULPs.
@@ -108,7 +115,9 @@ functions! {
 
     /// 8 ULPs, and never beyond ±1.
     fn erf(x) {
-        saturating_odd(x, 4.2, &ERF_P, &ERF_Q)
+        // At 4.2 the quotient has passed 1, so large inputs give exactly ±1.
+        let x = x.at_least(-4.2).at_most(4.2);
+        (x * polynomial(x * x, &ERF_P) / polynomial(x * x, &ERF_Q)).at_least(-1.0).at_most(1.0)
     }
 
     /// 10 ULPs, and `x²` more in the tail, where that is less than rounding `x` itself costs.
@@ -162,17 +171,4 @@ fn split_exponent<S: Vectors, const N: usize>(x: Lanes<S, N>) -> (Lanes<S, N>, L
 fn exp_in_range<S: Vectors, const N: usize>(x: Lanes<S, N>) -> Lanes<S, N> {
     let (half_scale, r) = split_exponent(x);
     polynomial(r, &EXP) * half_scale
-}
-
-/// `x P(x²) / Q(x²)`, kept within ±1. At `limit` the quotient has passed 1, so large inputs give exactly ±1.
-#[inline(always)]
-fn saturating_odd<S: Vectors, const N: usize, const TERMS: usize>(
-    x: Lanes<S, N>,
-    limit: f32,
-    p: &[f32; TERMS],
-    q: &[f32; TERMS],
-) -> Lanes<S, N> {
-    let x = x.at_least(-limit).at_most(limit);
-    let square = x * x;
-    (x * polynomial(square, p) / polynomial(square, q)).at_least(-1.0).at_most(1.0)
 }

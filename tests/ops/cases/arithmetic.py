@@ -1,7 +1,8 @@
 """Elementwise ops, activations and reductions."""
 
 import numpy as np
-from kit import f32, i32, i64, op, refused
+import tensorflow as tf
+from kit import f32, graph, i32, i64, op, refused
 
 EDGES = f32([0, -0.0, 0.5, -1.5, 2.5, 30, -30, np.inf, -np.inf, np.nan])
 UNARY = """Neg Abs Sign Square Sqrt Rsqrt Reciprocal Inv Exp Expm1 Log Log1p Tanh Sigmoid Erf Erfc Sin Cos Tan
@@ -74,6 +75,15 @@ def reductions(draw):
     yield refused(op("ArgMax", input=draw(2, 0), dimension=i32(1)))
 
 
+def cancellations(draw):
+    """Results that are all rounding error, scaled up so that their last bits count."""
+    for length in range(2, 8):
+        rows = draw(11, length)
+        rows -= rows.mean(1, keepdims=True)
+        yield graph("short_sums", lambda x: (tf.reduce_sum(x, 1) * 1e7, tf.reduce_mean(x * 2, 1) * 1e7), rows)
+    yield graph("small_tanh", lambda x: (tf.tanh(x) - x) * 1e6, f32([-0.017660754, 0.012483823]))
+
+
 def cases(draw):
-    for group in (elementwise, activations, reductions):
+    for group in (elementwise, activations, reductions, cancellations):
         yield from group(draw)

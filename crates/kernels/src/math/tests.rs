@@ -19,7 +19,7 @@ const CASES: [Case; 11] = cases! {
     expm1: f64::exp_m1, |_| 3.0;
     log: f64::ln, |_| 2.0;
     log1p: f64::ln_1p, |_| 3.0;
-    tanh: f64::tanh, |_| 7.0;
+    tanh: f64::tanh, |x| if x.abs() <= 0.25 { 1.0 } else { 6.0 };
     sigmoid: |x| 1.0 / (1.0 + (-x).exp()), |_| 4.0;
     erf: libm::erf, |_| 8.0;
     erfc: libm::erfc, |x| 10.0 + x.clamp(0.0, 10.0).powi(2);

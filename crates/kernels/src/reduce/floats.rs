@@ -70,7 +70,25 @@ fn pairwise(isa: Isa, reduction: Reduction, values: &[f32]) -> f32 {
 }
 
 pub fn fold_rows(isa: Isa, reduction: Reduction, values: &[f32], len: usize, out: &mut [f32]) {
-    specialized!(isa, reduction, rows(values, len, out))
+    // Eigen adds a row that fills no vector from left to right. So do we, and with a row in each lane.
+    macro_rules! short_sums {
+        ($($len:literal),*) => {
+            match (reduction, len) {
+                $((Reduction::Sum | Reduction::Mean, $len) => {
+                    isa.run(#[inline(always)] || sum_in_order::<$len>(values, out))
+                })*
+                _ => specialized!(isa, reduction, rows(values, len, out)),
+            }
+        };
+    }
+    short_sums!(2, 3, 4, 5, 6, 7)
+}
+
+#[inline(always)]
+fn sum_in_order<const LEN: usize>(values: &[f32], out: &mut [f32]) {
+    for (result, row) in out.iter_mut().zip(values.as_chunks::<LEN>().0) {
+        *result = row.iter().fold(0.0, |sum, value| sum + value);
+    }
 }
 
 pub fn fold_columns(
