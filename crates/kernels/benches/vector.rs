@@ -1,10 +1,11 @@
-//! Times the pool, tile programs, reductions and data movement: `cargo bench --bench vector [FILTER]`.
+//! Times the pool, tile programs, reductions, resizing and data movement: `cargo bench --bench vector [FILTER]`.
 //!
 //! Each figure is the minimum of many batches, on one thread and on all.
 
 use std::hint::black_box;
 use std::time::{Duration, Instant};
 
+use ferroflow_kernels::bilinear::{Sample, Tap};
 use ferroflow_kernels::movement::{self, Gather, View};
 use ferroflow_kernels::reduce::{Reduction, arg_extreme, reduce};
 use ferroflow_kernels::tile::{Kernel, Program, Source, Step};
@@ -175,6 +176,20 @@ fn movements(isa: Isa) -> Result<()> {
     Ok(())
 }
 
+/// `name` tells the type of `image`, which is 375 by 500.
+fn resize<T: Sample>(isa: Isa, name: &str, image: &[T]) {
+    for (channels, side) in [(3, 128), (3, 640), (1, 224)] {
+        let tap = |index: usize, from: usize| Tap::at((index * from) as f32 / side as f32, from);
+        let (xs, mut out) =
+            (Vec::from_iter((0..side).map(|x| tap(x, 500))), vec![0.0; side * side * channels]);
+        report(&format!("resize {channels} channels of {name} to {side}"), out.len(), |_| {
+            for (y, row) in out.chunks_mut(side * channels).enumerate() {
+                T::blend_row(isa, image, [500, channels], tap(y, 375), &xs, row);
+            }
+        });
+    }
+}
+
 fn main() -> Result<()> {
     let isa = Isa::selected()?;
     report("pool: enter", 1, |threads| drop(black_box(threads.enter())));
@@ -186,5 +201,7 @@ fn main() -> Result<()> {
     });
     programs(isa)?;
     reductions(isa)?;
+    resize(isa, "uint8", &vec![1_u8; 375 * 500 * 3]);
+    resize(isa, "float32", &vec![1_f32; 375 * 500 * 3]);
     movements(isa)
 }

@@ -2,8 +2,10 @@
 
 #![allow(unsafe_code)]
 
+pub mod bilinear;
 mod block;
 pub mod conv;
+pub mod dct;
 pub mod gemm;
 mod isa;
 mod lanes;

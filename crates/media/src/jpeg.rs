@@ -1,7 +1,18 @@
 //! JPEG, with the arithmetic of libjpeg-turbo.
 
+mod entropy;
+mod pixels;
+mod plane;
+mod progressive;
+mod quick;
+mod sequential;
+#[cfg(test)]
+mod tests;
+
+use kernels::Isa;
 use libjpeg_turbo_rs::{
-    DecodeWarning, Decoder, Encoder, MarkerSaveConfig, PixelFormat, SavedMarker, ScalingFactor, Subsampling,
+    ColorSpace, DecodeWarning, Decoder, Encoder, MarkerSaveConfig, PixelFormat, SavedMarker, ScalingFactor,
+    Subsampling,
 };
 use tensor::{DType, Result, Tensor, bail, ensure};
 
@@ -31,7 +42,7 @@ pub fn shape(file: &[u8]) -> Result<[usize; 3]> {
 }
 
 /// `crop` is the top, left, height and width of a part of the scaled image.
-pub fn decode(file: &[u8], options: Decoding, crop: Option<[usize; 4]>) -> Result<Tensor> {
+pub fn decode(isa: Isa, file: &[u8], options: Decoding, crop: Option<[usize; 4]>) -> Result<Tensor> {
     ensure!(options.channels != 4, "a JPEG cannot be decoded to 4 channels");
     crate::guarded("decode the JPEG", || {
         let mut decoder = Decoder::new(file)?;
@@ -71,6 +82,14 @@ pub fn decode(file: &[u8], options: Decoding, crop: Option<[usize; 4]>) -> Resul
         }
         if crop.is_some() {
             decoder.set_crop_region(left, top, width, height);
+        }
+        let is_usual = matches!(decoder.jpeg_color_space(), ColorSpace::Grayscale | ColorSpace::YCbCr)
+            && matches!(components, 1 | 3)
+            && (options.ratio, options.fast_dct, crop) == (1, true, None);
+        if is_usual
+            && quick::decode(isa, file, channels, options.fancy_upscaling, image.bytes_mut()).is_some()
+        {
+            return Ok(image);
         }
         let decoded = decoder.decode_image_into(image.bytes_mut()).or_else(|_| {
             decoder.set_lenient(true);

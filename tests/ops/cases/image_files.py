@@ -159,6 +159,15 @@ def encoders(draw):
     yield refused(op("EncodePng", image=pixels, compression=10))
 
 
+def harsh_jpegs(draw):
+    """Black and white noise overflows the 16 bits of the fast DCT."""
+    pixels = 255 * draw.integers(0, 2, 24, 40, 3, dtype=np.uint8)
+    pixels[:, ::2] = 255 * (np.arange(24) // 3 % 2)[:, None, None]
+    for progressive in (False, True):
+        for quality in (3, 30, 100):
+            yield decode("DecodeJpeg", jpeg(pixels, quality=quality, progressive=progressive))
+
+
 def cases(draw):
-    for group in (jpegs, pngs, other_formats, encoders):
+    for group in (jpegs, pngs, other_formats, encoders, harsh_jpegs):
         yield from group(draw)

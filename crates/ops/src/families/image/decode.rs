@@ -1,5 +1,6 @@
 //! The decoders. Each goes by the contents of the file, and takes most formats whatever its own name.
 
+use kernels::Isa;
 use media::{Format, bmp, gif, jpeg, png, webp};
 use runtime::Kernel;
 use tensor::{DType, Element, Result, Tensor, bail, ensure};
@@ -39,15 +40,15 @@ impl Decoder {
         Ok(Self { caller, dtype, options })
     }
 
-    fn kernel(self) -> Result<Kernel> {
+    fn kernel(self, isa: Isa) -> Result<Kernel> {
         Ok(Kernel::new(move |frame| {
             let crop = (self.caller == Caller::Cropping).then(|| crop_window(frame.input(1))).transpose()?;
-            let image = self.decode(only_string(frame.input(0), "contents")?, crop)?;
+            let image = self.decode(isa, only_string(frame.input(0), "contents")?, crop)?;
             frame.finish(deepened(self.framed(image)?, self.dtype)?)
         }))
     }
 
-    fn decode(self, file: &[u8], crop: Option<[usize; 4]>) -> Result<Tensor> {
+    fn decode(self, isa: Isa, file: &[u8], crop: Option<[usize; 4]>) -> Result<Tensor> {
         let (format, channels) = (Format::of(file)?, self.options.channels);
         let all_frames = self.caller != Caller::Any { animations: false };
         match (format, self.caller) {
@@ -60,7 +61,7 @@ impl Decoder {
             | (Format::Png | Format::Gif | Format::WebP, Caller::Cropping) => {
                 bail!("the file is a {format:?}, which DecodeImage takes but this op does not")
             }
-            (Format::Jpeg, _) => jpeg::decode(file, self.options, crop),
+            (Format::Jpeg, _) => jpeg::decode(isa, file, self.options, crop),
             (Format::Png, _) => {
                 png::decode(file, channels, if self.dtype == DType::U8 { DType::U8 } else { DType::U16 })
             }
@@ -131,7 +132,7 @@ macro_rules! jpeg_decoders {
                 Some(DECODING)
             }
 
-            fn bind(self, _: &Bind) -> Result<Kernel> {
+            fn bind(self, cx: &Bind) -> Result<Kernel> {
                 let mut decoder = Decoder::new(Caller::$caller, self.channels, DType::U8)?;
                 let options = &mut decoder.options;
                 ensure!(matches!(self.ratio, 1 | 2 | 4 | 8), "ratio must be 1, 2, 4 or 8 in {self:?}");
@@ -143,7 +144,7 @@ macro_rules! jpeg_decoders {
                     "INTEGER_ACCURATE" => false,
                     other => bail!("dct_method must be INTEGER_FAST or INTEGER_ACCURATE, got {other:?}"),
                 };
-                decoder.kernel()
+                decoder.kernel(cx.isa)
             }
         }
     )*};
@@ -168,8 +169,8 @@ impl Primitive for DecodePng {
         Some(DECODING)
     }
 
-    fn bind(self, _: &Bind) -> Result<Kernel> {
-        Decoder::new(Caller::Still, self.channels, self.dtype)?.kernel()
+    fn bind(self, cx: &Bind) -> Result<Kernel> {
+        Decoder::new(Caller::Still, self.channels, self.dtype)?.kernel(cx.isa)
     }
 }
 
@@ -187,8 +188,8 @@ impl Primitive for DecodeBmp {
         Some(DECODING)
     }
 
-    fn bind(self, _: &Bind) -> Result<Kernel> {
-        Decoder::new(Caller::Bmp, self.channels, DType::U8)?.kernel()
+    fn bind(self, cx: &Bind) -> Result<Kernel> {
+        Decoder::new(Caller::Bmp, self.channels, DType::U8)?.kernel(cx.isa)
     }
 }
 
@@ -205,8 +206,8 @@ impl Primitive for DecodeGif {
         Some(DECODING)
     }
 
-    fn bind(self, _: &Bind) -> Result<Kernel> {
-        Decoder::new(Caller::Gif, 3, DType::U8)?.kernel()
+    fn bind(self, cx: &Bind) -> Result<Kernel> {
+        Decoder::new(Caller::Gif, 3, DType::U8)?.kernel(cx.isa)
     }
 }
 
@@ -225,8 +226,8 @@ impl Primitive for DecodeImage {
         Some(DECODING)
     }
 
-    fn bind(self, _: &Bind) -> Result<Kernel> {
-        Decoder::new(Caller::Any { animations: self.expand_animations }, self.channels, self.dtype)?.kernel()
+    fn bind(self, cx: &Bind) -> Result<Kernel> {
+        Decoder::new(Caller::Any { animations: self.expand_animations }, self.channels, self.dtype)?.kernel(cx.isa)
     }
 }
 

@@ -1,6 +1,9 @@
 //! Resizing and cropping from the nearest pixel, or from the nearest four.
 
 use ir::Value;
+use kernels::Isa;
+use kernels::bilinear::Sample;
+pub use kernels::bilinear::Tap;
 use kernels::movement::{self, Gather};
 use kernels::tile::Operation;
 use runtime::{Frame, Kernel};
@@ -54,50 +57,6 @@ impl Grid {
     }
 }
 
-/// The pixels on each side of a position, and how far it is from the first.
-#[derive(Clone, Copy)]
-pub struct Tap {
-    pub low: usize,
-    pub high: usize,
-    pub fraction: f32,
-}
-
-impl Tap {
-    fn at(position: f32, size: usize) -> Self {
-        let (floor, last) = (position.floor(), size - 1);
-        let high = floor + f32::from(position > floor);
-        Self { low: (floor as usize).min(last), high: (high as usize).min(last), fraction: position - floor }
-    }
-}
-
-/// Fills a row of the result from the two rows of `image` around `y`.
-fn blend_row<T: Copy + Into<f32>>(
-    image: &[T],
-    [width, channels]: [usize; 2],
-    y: Tap,
-    xs: &[Tap],
-    out: &mut [f32],
-) {
-    #[inline(always)]
-    fn blend<T: Copy + Into<f32>>(rows: [&[T]; 2], channels: usize, down: f32, xs: &[Tap], out: &mut [f32]) {
-        let between = |a: f32, b: f32, fraction: f32| a + (b - a) * fraction;
-        for (pixel, x) in out.chunks_exact_mut(channels).zip(xs) {
-            let corner = |row: usize, column: usize| &rows[row][column * channels..][..channels];
-            let (a, b, c, d) = (corner(0, x.low), corner(0, x.high), corner(1, x.low), corner(1, x.high));
-            for at in 0..channels {
-                let top = between(a[at].into(), b[at].into(), x.fraction);
-                pixel[at] = between(top, between(c[at].into(), d[at].into(), x.fraction), down);
-            }
-        }
-    }
-    let rows = [y.low, y.high].map(|row| &image[row * width * channels..][..width * channels]);
-    match channels {
-        1 => blend(rows, 1, y.fraction, xs, out),
-        3 => blend(rows, 3, y.fraction, xs, out),
-        _ => blend(rows, channels, y.fraction, xs, out),
-    }
-}
-
 /// Images as `float32`, or as bytes where that is what they are, which saves converting unused pixels.
 fn bytes_or_floats(b: &mut Builder, images: Value) -> Result<Value> {
     match b.producer::<Elementwise>(images) {
@@ -137,14 +96,14 @@ impl Primitive for Bilinear {
     }
 
     fn bind(self, cx: &Bind) -> Result<Kernel> {
-        let grid = Grid::new(self.align_corners, self.half_pixel_centers)?;
+        let (grid, isa) = (Grid::new(self.align_corners, self.half_pixel_centers)?, cx.isa);
         dispatch!(cx.operand_types[0], [u8, f32],
-            T => Ok(Kernel::new(move |frame| bilinear::<T>(frame, grid))),
+            T => Ok(Kernel::new(move |frame| bilinear::<T>(frame, isa, grid))),
             _ => bail!("images cannot be {}", cx.operand_types[0]))
     }
 }
 
-fn bilinear<T: Element + Into<f32>>(frame: &mut Frame, grid: Grid) -> Result<()> {
+fn bilinear<T: Element + Sample>(frame: &mut Frame, isa: Isa, grid: Grid) -> Result<()> {
     let (shape @ [_, height, width, channels], mut out) = allocate_resized(frame, DType::F32)?;
     let (images, size) = (frame.input(0).values::<T>()?, batch_shape(&out)?);
     if size == shape {
@@ -156,7 +115,7 @@ fn bilinear<T: Element + Into<f32>>(frame: &mut Frame, grid: Grid) -> Result<()>
     frame.threads.for_each_chunk(out.values_mut()?, length, nanos, |first, rows| {
         for (index, row) in (first / length..).zip(rows.chunks_exact_mut(length)) {
             let image = &images[index / ys.len() * height * width * channels..];
-            blend_row(image, [width, channels], ys[index % ys.len()], &xs, row);
+            T::blend_row(isa, image, [width, channels], ys[index % ys.len()], &xs, row);
         }
     });
     frame.finish(out)
@@ -223,7 +182,7 @@ impl Crops {
         (inside.clone().map(position).map(tap).collect(), inside)
     }
 
-    fn run<T: Element + Into<f32>>(&self, frame: &mut Frame) -> Result<()> {
+    fn run<T: Element + Sample>(&self, frame: &mut Frame, isa: Isa) -> Result<()> {
         let shape @ [batch, height, width, channels] = batch_shape(frame.input(0))?;
         ensure!(height > 0 && width > 0, "images of shape {shape:?} have no pixels to crop");
         let (boxes, sources) = (frame.input(1), frame.input(2));
@@ -262,7 +221,7 @@ impl Crops {
                             xs.iter().flat_map(|x| &image[(y.low * width + x.low) * channels..][..channels]);
                         row.iter_mut().zip(pixels).for_each(|(out, &sample)| *out = sample.into());
                     } else {
-                        blend_row(image, [width, channels], y, &xs, row);
+                        T::blend_row(isa, image, [width, channels], y, &xs, row);
                     }
                 }
             }
@@ -280,7 +239,8 @@ impl Primitive for Crops {
     }
 
     fn bind(self, cx: &Bind) -> Result<Kernel> {
-        dispatch!(cx.operand_types[0], [u8, f32], T => Ok(Kernel::new(move |frame| self.run::<T>(frame))),
+        let isa = cx.isa;
+        dispatch!(cx.operand_types[0], [u8, f32], T => Ok(Kernel::new(move |frame| self.run::<T>(frame, isa))),
             _ => bail!("images cannot be {}", cx.operand_types[0]))
     }
 }
