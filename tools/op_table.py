@@ -62,10 +62,11 @@ OUT_OF_SCOPE = [
         r".*CSR.*|SparseMatrix\w*",
     ),
     (
-        "other encodings",
-        "They need protobuf reflection, JSON mapping or a JPEG XL decoder. Send a `tf.Example`, JPEG or PNG.",
-        r"DecodeProtoV2|EncodeProto|DecodeJSONExample|DecodeJxl",
+        "Sobol sequences",
+        "They need Joe and Kuo's table for 21,200 dimensions, which no rule gives and no maintained crate has.",
+        r"SobolSample",
     ),
+    ("other encodings", "It needs a JPEG XL decoder. Send a JPEG, PNG or WebP.", r"DecodeJxl"),
 ]
 
 

@@ -5,6 +5,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+import ferroflow
+
 
 def test_eight_threads_call_one_model(check_wide):
     together = threading.Barrier(8)
@@ -31,6 +33,29 @@ def test_a_forked_process_predicts(check_wide, predict_first):
     for child in children:
         child.join(60)
         assert child.exitcode == 0
+
+
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_forked_processes_draw_other_random_numbers(tmp_path):
+    (tmp_path / "draw.pbtxt").write_text(
+        """node {name: "shape" op: "Placeholder" attr {key: "dtype" value {type: DT_INT32}}}
+        node {name: "y" op: "RandomUniform" input: "shape" attr {key: "dtype" value {type: DT_DOUBLE}}}"""
+    )
+    function = ferroflow.load(tmp_path / "draw.pbtxt").function("shape:0", "y:0")
+    fork = multiprocessing.get_context("fork")
+    results = fork.Queue()
+
+    def draw():
+        results.put(function([4])["y:0"].tolist())
+
+    function([4])  # So that the children inherit a plan that has run.
+    children = [fork.Process(target=draw, daemon=True) for _ in range(2)]
+    for child in children:
+        child.start()
+    draw()
+    assert len({number for _ in range(3) for number in results.get(timeout=60)}) == 12
+    for child in children:
+        child.join(60)
 
 
 def test_a_long_call_releases_the_gil_even_after_quick_ones(toolbox):

@@ -44,7 +44,7 @@ impl Graph {
 
     /// Parses a GraphDef in text format.
     pub fn parse(text: &str) -> Result<Self> {
-        Self::decode(text::to_binary(text.into(), "GraphDef")?)
+        Self::decode(text::to_binary(text.into(), &crate::reflect::built_in("tensorflow.GraphDef")?)?)
     }
 
     /// Decodes a GraphDef in binary format.

@@ -13,6 +13,7 @@ mod locate;
 pub mod npy;
 pub mod predict;
 pub mod proto;
+pub mod reflect;
 mod saved_model;
 mod tensor_proto;
 mod text;

@@ -11,7 +11,7 @@ use tensor::{Result, ensure, error};
 
 pub use self::generated::*;
 pub use crate::tensor_proto::dtype;
-use crate::{files, text};
+use crate::{files, reflect, text};
 
 mod generated {
     include!(concat!(env!("OUT_DIR"), "/tensorflow.rs"));
@@ -32,7 +32,8 @@ pub(crate) fn read(path: &Path, message: &str) -> Result<Bytes> {
     let bytes = files::read(path)?;
     ensure!(!bytes.is_empty(), DataLoss, "{}: the file is empty", path.display());
     if path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("pbtxt")) {
-        return text::to_binary(bytes, message).map_err(|error| error.at(path.display()));
+        let descriptor = reflect::built_in(&format!("tensorflow.{message}"))?;
+        return text::to_binary(bytes, &descriptor).map_err(|error| error.at(path.display()));
     }
     Ok(bytes.into())
 }

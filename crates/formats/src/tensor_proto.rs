@@ -1,12 +1,15 @@
 //! Element types, shapes and tensors, to and from their messages.
 
 use std::iter;
+use std::sync::Arc;
 
 use bytemuck::Pod;
 use bytes::Bytes;
 use prost::Message;
 use prost::encoding::{decode_varint, encode_varint};
-use tensor::{DType, MAX_RANK, PartialShape, Result, Shape, Tensor, bail, element_count, ensure, error};
+use tensor::{
+    DType, MAX_RANK, Object, PartialShape, Result, Shape, Tensor, bail, element_count, ensure, error,
+};
 
 use crate::proto::{DataType, TensorProto, TensorShapeProto, tensor_shape_proto::Dim};
 
@@ -50,9 +53,8 @@ impl TensorProto {
         let (dtype, shape) = (dtype(self.dtype)?, full_shape(self.tensor_shape.as_ref())?);
         let count = element_count(&shape)?;
         match dtype.storage() {
-            DType::Resource | DType::Variant => {
-                bail!(Unimplemented, "a stored {dtype} tensor is not supported")
-            }
+            DType::Resource => bail!(Unimplemented, "a stored {dtype} tensor is not supported"),
+            DType::Variant => self.to_variants(&shape),
             _ if count == 0 => Tensor::zeros(dtype, &shape),
             DType::String => self.to_strings(&shape, count),
             _ if !self.tensor_content.is_empty() => {
@@ -71,6 +73,20 @@ impl TensorProto {
             DType::I8 | DType::U8 => pad(dtype, &shape, &narrow(&self.int_val, |value| value as u8)),
             _ => pad(dtype, &shape, &self.int_val),
         }
+    }
+
+    /// Each is an `i32`, the one kind of variant that is plain data.
+    fn to_variants(&self, shape: &[usize]) -> Result<Tensor> {
+        ensure!(self.tensor_content.is_empty(), Unimplemented, "a packed variant tensor is not supported");
+        let objects = self.variant_val.iter().map(|variant| {
+            let name = &variant.type_name;
+            ensure!(name == "int", Unimplemented, "a stored variant of type {name:?} is not supported");
+            let Ok(bytes) = variant.metadata[..].try_into() else {
+                bail!("an int variant must have 4 bytes")
+            };
+            Ok(Some(Arc::new(i32::from_le_bytes(bytes)) as Object))
+        });
+        Tensor::from_objects(DType::Variant, shape, objects.collect::<Result<_>>()?)
     }
 
     fn to_strings(&self, shape: &[usize], count: usize) -> Result<Tensor> {

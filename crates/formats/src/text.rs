@@ -6,19 +6,16 @@ use std::ops::Range;
 use bytes::Bytes;
 use miette::Diagnostic;
 use prost::Message;
-use prost_reflect::{DescriptorPool, DynamicMessage, MessageDescriptor};
+use prost_reflect::{DynamicMessage, MessageDescriptor};
 use tensor::{Result, ensure, error};
 
 /// Real files nest about a dozen deep.
 const MAX_DEPTH: usize = 64;
 
-/// Translates the text form of a `message` into its binary form.
-pub(crate) fn to_binary(mut text: Vec<u8>, message: &str) -> Result<Bytes> {
-    let pool = DescriptorPool::decode(&include_bytes!(concat!(env!("OUT_DIR"), "/descriptors.pb"))[..]);
-    let descriptor = pool.ok().and_then(|pool| pool.get_message_by_name(&format!("tensorflow.{message}")));
-    let descriptor = descriptor.expect("the build script describes each message");
-
-    for range in ignored_ranges(&text, &descriptor)? {
+/// Translates the text form of a message into its binary form.
+pub fn to_binary(mut text: Vec<u8>, descriptor: &MessageDescriptor) -> Result<Bytes> {
+    let message = descriptor.name();
+    for range in ignored_ranges(&text, descriptor)? {
         text[range].iter_mut().filter(|byte| **byte != b'\n').for_each(|byte| *byte = b' ');
     }
     let invalid = |offset: usize, cause: &dyn std::fmt::Display| {
@@ -26,7 +23,7 @@ pub(crate) fn to_binary(mut text: Vec<u8>, message: &str) -> Result<Bytes> {
         error!(DataLoss, "line {line}: not a valid {message} in text format: {cause}")
     };
     let source = str::from_utf8(&text).map_err(|cause| invalid(cause.valid_up_to(), &"it is not UTF-8"))?;
-    let parsed = DynamicMessage::parse_text_format(descriptor, source).map_err(|cause| {
+    let parsed = DynamicMessage::parse_text_format(descriptor.clone(), source).map_err(|cause| {
         let label = cause.labels().and_then(|mut labels| labels.next());
         invalid(label.map_or(text.len(), |label| label.offset()), &cause)
     })?;

@@ -1,7 +1,8 @@
 """Ops that only move data."""
 
 import numpy as np
-from kit import f32, i32, i64, op, refused, strings
+import tensorflow as tf
+from kit import f32, graph, i32, i64, op, refused, strings
 
 MOVED = [np.float32, np.uint8, np.float16, np.complex128, object]
 
@@ -139,6 +140,20 @@ def gathers(draw):
     yield refused(op("GatherNd", params=x, indices=i32([[0, 3]])))
 
 
+def parallel_joins(draw):
+    for dtype in (np.float32, object):
+        yield op("ParallelConcat", values=[draw(1, 2, dtype=dtype) for _ in range(3)], shape=[3, 2])
+
+    def misfed(x):
+        # The op wants shapes to be known, and a session takes this one on trust.
+        x = tf.identity(x)
+        x.set_shape([1, 2])
+        return tf.raw_ops.ParallelConcat(values=[x, x], shape=[2, 2])
+
+    for wrong in (draw(2, 2), draw(1, 3), draw(2)):
+        yield refused(graph("ParallelConcat", misfed, wrong))
+
+
 def cases(draw):
-    for group in (shapes, strided_slices, pieces, joins, repeats, permutations, gathers):
+    for group in (shapes, strided_slices, pieces, joins, repeats, permutations, gathers, parallel_joins):
         yield from group(draw)

@@ -139,6 +139,37 @@ def checks(draw):
         yield op("DeviceIndex", device_names=names)
 
 
+def bounded(draw):
+    """Small, because TensorFlow's samples depend on how it splits larger ones over threads."""
+
+    def arguments(spread, dtype=np.float32, **given):
+        # Each is drawn in its own way: from normals, from uniforms, and from either tail's exponentials.
+        values = {"means": 0.5, "minvals": [-3, 0.4, 3, -np.inf], "maxvals": [4, 1, np.inf, -2]} | given
+        values[spread] = values.pop("deviations", [1.5])
+        return {name: np.array(value, dtype) for name, value in values.items()}
+
+    def seeded(shape, *dtype, **given):
+        return op(
+            "ParameterizedTruncatedNormal", shape=i32(shape), **arguments("stdevs", *dtype, **given), **SEEDS
+        )
+
+    def stateless(shape, *dtype, **given):
+        parameters = arguments("stddevs", *dtype, **given)
+        return op("StatelessParameterizedTruncatedNormal", shape=i64(shape), **parameters, **SEED)
+
+    for dtype in (np.float16, np.float32, np.float64):
+        yield seeded([4, 5], dtype)
+        yield stateless([5, 4], dtype)
+    yield seeded([7, 9], minvals=-1, maxvals=1)
+    yield stateless([2, 2, 4], means=[[0], [1]])
+    for make in (seeded, stateless):
+        yield make([0, 1], minvals=-1, maxvals=1)
+        yield refused(make([3]))
+        for wrong in ({"deviations": 0}, {"minvals": 5}, {"minvals": -np.inf}, {"means": [1, 2]}):
+            yield refused(make([4], **wrong))
+    yield refused(seeded([], minvals=-1, maxvals=1))
+
+
 def cases(draw):
-    for family in (plain, parameterized, sequences, generators, checks):
+    for family in (plain, parameterized, sequences, generators, checks, bounded):
         yield from family(draw)

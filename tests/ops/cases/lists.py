@@ -1,8 +1,9 @@
-"""Lists, optionals, and TF1's arrays and stacks."""
+"""Lists, optionals, maps, composites, and TF1's arrays and stacks."""
 
 import numpy as np
 import tensorflow as tf
-from kit import graph, i32, i64, refused
+from kit import graph, i32, i64, refused, strings
+from tensorflow.core.framework import tensor_pb2
 
 raw = tf.raw_ops
 F = tf.float32
@@ -262,6 +263,83 @@ def stacks(draw):
     yield refused(graph("stacks", lambda x: run(x, 1, 1, 2), draw(2)))
 
 
+def maps(draw):
+    def filled(keys, values):
+        handle = raw.EmptyTensorMap()
+        for index in range(3):
+            handle = raw.TensorMapInsert(input_handle=handle, key=keys[index], value=values[index:])
+        return handle
+
+    def erase(handle, key):
+        return raw.TensorMapErase(input_handle=handle, key=key, value_dtype=F)
+
+    def lookup(handle, key):
+        return raw.TensorMapLookup(input_handle=handle, key=key, value_dtype=F)
+
+    def stack(handle, dtype=tf.int32):
+        return raw.TensorMapStackKeys(input_handle=handle, key_dtype=dtype)
+
+    def use(keys, values):
+        before = filled(keys, values)
+        after = erase(before, keys[0])
+        return [
+            (raw.TensorMapSize(input_handle=handle), lookup(handle, keys[1]))
+            + tuple(raw.TensorMapHasKey(input_handle=handle, key=keys[index]) for index in (0, 2))
+            for handle in (before, after)
+        ] + [stack(erase(after, keys[1]), keys.dtype) if keys.shape.rank > 1 else values]
+
+    for keys in (i32([1, 2, 2]), strings([[b"ab", b""], [b"a", b"b"], [b"", b"ab"]]), draw(3, 2)):
+        yield graph("maps", use, keys, draw(3))
+    keys = i32([5, 3, 4])
+    # TensorFlow gives the keys in no fixed order.
+    yield graph("maps", lambda keys, x: tf.sort(stack(filled(keys, x))), keys, draw(3))
+    for wrong in (
+        lambda handle: lookup(handle, 9),
+        lambda handle: lookup(handle, tf.constant(3, tf.int64)),
+        lambda handle: stack(erase(handle, 9)),
+        lambda handle: stack(handle, tf.int64),
+        lambda handle: stack(raw.TensorMapInsert(input_handle=handle, key=[1], value=1.0)),
+        lambda handle: stack(raw.EmptyTensorMap()),
+        lambda handle: stack(raw.OptionalNone()),
+    ):
+        yield refused(graph("maps", lambda keys, x, wrong=wrong: wrong(filled(keys, x)), keys, draw(3)))
+
+
+def composites(draw):
+    sparse, ragged = b"\x0a\x02\x08\x01", b"\x0a\x02\x08\x03"
+
+    def round_trip(metadata, *dtypes, change=tf.identity):
+        def run(*components):
+            encoded = raw.CompositeTensorVariantFromComponents(components=components, metadata=ragged)
+            return raw.CompositeTensorVariantToComponents(
+                encoded=change(encoded), metadata=metadata, Tcomponents=dtypes
+            )
+
+        return graph("composites", run, draw(3, dtype=object), i64([0, 1, 3]))
+
+    yield round_trip(ragged, tf.string, tf.int64)
+    yield refused(round_trip(sparse, tf.string, tf.int64))
+    yield refused(round_trip(b"\x0a", tf.string, tf.int64))
+    yield refused(round_trip(ragged, tf.string))
+    yield refused(round_trip(ragged, tf.string, tf.int32))
+    yield refused(round_trip(ragged, tf.string, tf.int64, change=lambda _: raw.OptionalNone()))
+
+
+def integer_variants(draw):
+    def constant(value):
+        variant = {"type_name": "int", "metadata": np.int32(value).tobytes()}
+        proto = tensor_pb2.TensorProto(dtype=tf.variant.as_datatype_enum, variant_val=[variant])
+        attrs = {
+            "dtype": tf.compat.v1.AttrValue(type=proto.dtype),
+            "value": tf.compat.v1.AttrValue(tensor=proto),
+        }
+        return tf.compat.v1.get_default_graph().create_op("Const", [], [tf.variant], attrs=attrs).outputs[0]
+
+    yield graph(
+        "variants", lambda: tf.as_string(tf.stack([constant(7), tf.add_n([constant(2), constant(-5)])]))
+    )
+
+
 def cases(draw):
-    for family in (lists, optionals, arrays, stacks):
+    for family in (lists, optionals, arrays, stacks, maps, composites, integer_variants):
         yield from family(draw)

@@ -99,6 +99,14 @@ def scans(draw):
     yield refused(op("Cumsum", x=draw(2), axis=i32([0])))
 
 
+def neighbors(draw):
+    for k in (0, 1, 3, 9):
+        yield op("NearestNeighbors", points=draw(4, 3), centers=draw(6, 3), k=i64(k))
+    yield op("NearestNeighbors", points=f32([[0], [2]]), centers=f32([[1], [-1], [1], [3]]), k=i64(3))
+    for points, k in [(draw(4, 2), 1), (draw(4, 1), 1), (draw(3), 1), (draw(4, 3), [1])]:
+        yield refused(op("NearestNeighbors", points=points, centers=draw(6, 3), k=i64(k)))
+
+
 def cases(draw):
-    for group in (positions, ranks, distinct, partitions, scans):
+    for group in (positions, ranks, distinct, partitions, scans, neighbors):
         yield from group(draw)

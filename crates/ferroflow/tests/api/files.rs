@@ -43,6 +43,26 @@ fn allowed_folders_can_be_used() {
 }
 
 #[test]
+fn a_constant_in_a_file_obeys_the_same_rules() {
+    let root = tempfile::tempdir().unwrap();
+    let (graph, data) = (root.path().join("graph.pbtxt"), root.path().join("weights"));
+    let node = r#"name: "w" op: "ImmutableConst" attr {key: "dtype" value {type: DT_INT16}}
+        attr {key: "shape" value {shape {dim {size: 2}}}}"#;
+    fs::write(&graph, format!(r#"node {{{node} attr {{key: "memory_region_name" value {{s: {data:?}}}}}}}"#))
+        .unwrap();
+    let read = |allowed: &[&Path]| -> Result<Tensor> {
+        let mut options = Options::default();
+        options.allow_read = allowed.iter().map(Into::into).collect();
+        Ok(Model::load_with(&graph, &options)?.function(&[""; 0], &["w"])?.call(&[])?.remove(0))
+    };
+    fs::write(&data, [1, 0, 0, 1, 9]).unwrap();
+    assert_eq!(read(&[root.path()]).unwrap(), Tensor::new(&[2], &[1_i16, 256]).unwrap());
+    refused(read(&[]), Code::PermissionDenied, "--allow-read");
+    fs::write(&data, [1, 0, 0]).unwrap();
+    refused(read(&[root.path()]), Code::Internal, "expected 4 bytes");
+}
+
+#[test]
 fn a_graph_touches_no_file_by_default() {
     let (model, (_, [folder, ..], _root)) = (load("state/files.pb"), fenced());
     for op in ["read", "match", "restore", "write", "save", "merge"] {

@@ -5,8 +5,9 @@ use kernels::Isa;
 use kernels::movement::View;
 use runtime::{Frame, Kernel};
 use smallvec::SmallVec;
-use tensor::{Result, Shape, Tensor, bail, ensure, error, resolve_axis};
+use tensor::{PartialShape, Result, Shape, Tensor, bail, ensure, error, resolve_axis};
 
+use super::shape::EnsureShape;
 use crate::framework::layout::{self, Strides, offset_of, strides_of};
 use crate::framework::operand::{self, integer, require_flat, require_rank};
 use crate::{Bind, Builder, Composite, Dims, Extent, Fact, Primitive, Values};
@@ -75,6 +76,24 @@ op! {
 impl Composite for Concat {
     fn expand(&self, b: &mut Builder, operands: &[Value]) -> Result<Values> {
         b.op_results(ConcatV2 {}, &[&operands[1..], &operands[..1]].concat())
+    }
+}
+
+op! {
+    /// Joins rows, each with a leading axis of 1.
+    composite tf.ParallelConcat(values: [T; N]) -> (output: T);
+    attrs { shape: PartialShape }
+}
+
+impl Composite for ParallelConcat {
+    fn expand(&self, b: &mut Builder, operands: &[Value]) -> Result<Values> {
+        let Some([_, inner @ ..]) = self.shape.dims() else { bail!("shape cannot be {}", self.shape) };
+        let shape: PartialShape = [Some(1)].iter().chain(inner).copied().collect();
+        let rows = operands.iter().map(|&row| b.op(EnsureShape { shape: shape.clone() }, &[row]));
+        let mut operands = rows.collect::<Result<Vec<_>>>()?;
+        operands.push(b.integer(0));
+        let joined = b.op(ConcatV2 {}, &operands)?;
+        b.op_results(EnsureShape { shape: self.shape.clone() }, &[joined])
     }
 }
 
@@ -243,4 +262,4 @@ impl Primitive for MirrorPad {
     }
 }
 
-family!(ConcatV2, Concat, Pack, PadV2, Pad, MirrorPad);
+family!(ConcatV2, Concat, ParallelConcat, Pack, PadV2, Pad, MirrorPad);

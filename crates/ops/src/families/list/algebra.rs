@@ -84,12 +84,15 @@ impl Adder {
             let items = self.items(&a.items, &b.items)?;
             return Ok(Arc::new(TensorList { dtype: a.dtype, element_shape, capacity: usize::MAX, items }));
         }
+        if let (Some(a), Some(b)) = (a.downcast_ref::<i32>(), b.downcast_ref()) {
+            return Ok(Arc::new(a.wrapping_add(*b)));
+        }
         match (a.downcast_ref(), b.downcast_ref()) {
             (Some(Optional(Some(a))), Some(Optional(Some(b)))) => {
                 Ok(Arc::new(Optional(Some(self.items(a, b)?))))
             }
             (Some(Optional(None)), Some(Optional(None))) => Ok(a.clone()),
-            _ => bail!("only two lists, or two optionals that both have a value or none, can be added"),
+            _ => bail!("only two integers, two lists, or two optionals with or without values can be added"),
         }
     }
 

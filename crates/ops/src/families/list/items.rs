@@ -6,6 +6,8 @@ use runtime::Frame;
 use tensor::{DType, PartialShape, Result, Shape, Tensor, bail, ensure, error};
 
 use super::array::TensorArray;
+use super::composite::Components;
+use super::map::TensorMap;
 use super::optional::Optional;
 use super::stack::Stack;
 use super::{TensorList, unsigned};
@@ -129,7 +131,10 @@ fn nesting(item: &Tensor) -> Result<usize> {
         let is_mutable = object.is::<Mutex<TensorArray>>() || object.is::<Mutex<Stack>>();
         ensure!(!is_mutable, Unimplemented, "a container cannot hold a TensorArray or a Stack");
         let list = object.downcast_ref::<TensorList>().map(|list| &list.items);
-        let inner = list.or_else(|| object.downcast_ref::<Optional>()?.0.as_ref());
+        let inner = list
+            .or_else(|| object.downcast_ref::<Optional>()?.0.as_ref())
+            .or_else(|| Some(&object.downcast_ref::<TensorMap>()?.values))
+            .or_else(|| Some(&object.downcast_ref::<Components>()?.items));
         deepest = deepest.max(inner.map_or(0, |items| items.nesting + 1));
     }
     ensure!(

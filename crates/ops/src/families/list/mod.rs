@@ -1,10 +1,12 @@
-//! Containers of tensors: lists and optionals, which are values, and TF1's arrays and stacks, which are
-//! resources that last for one request.
+//! Containers of tensors: lists, maps, optionals and composites, which are values, and TF1's arrays and
+//! stacks, which are resources that last for one request.
 
 mod algebra;
 mod array;
+mod composite;
 mod facts;
 mod items;
+mod map;
 mod optional;
 mod read;
 mod stack;
@@ -18,7 +20,12 @@ use self::array::{
     TensorArraySizeV3, TensorArraySplitV3,
 };
 pub use self::array::{TensorArrayV3, TensorArrayWriteV3};
+use self::composite::{CompositeTensorVariantFromComponents, CompositeTensorVariantToComponents};
 use self::items::Items;
+use self::map::{
+    EmptyTensorMap, TensorMapErase, TensorMapHasKey, TensorMapInsert, TensorMapLookup, TensorMapSize,
+    TensorMapStackKeys,
+};
 use self::optional::{OptionalFromValue, OptionalGetValue, OptionalHasValue, OptionalNone};
 use self::read::{
     TensorListConcat, TensorListConcatV2, TensorListElementShape, TensorListGather, TensorListLength,
@@ -130,5 +137,7 @@ family! {
     TensorListConcatV2, AddVariants, ZeroVariants, OptionalFromValue, OptionalNone, OptionalHasValue,
     OptionalGetValue, TensorArrayV3, TensorArrayWriteV3, TensorArrayScatterV3, TensorArraySplitV3,
     TensorArrayReadV3, TensorArrayGatherV3, TensorArrayConcatV3, TensorArraySizeV3, TensorArrayCloseV3, StackV2,
-    StackPushV2, StackPopV2, StackCloseV2,
+    StackPushV2, StackPopV2, StackCloseV2, EmptyTensorMap, TensorMapErase, TensorMapHasKey, TensorMapInsert,
+    TensorMapLookup, TensorMapSize, TensorMapStackKeys, CompositeTensorVariantFromComponents,
+    CompositeTensorVariantToComponents,
 }

@@ -1,10 +1,12 @@
-//! Ops that read tensors out of strings: `tf.Example`, CSV, numbers, raw bytes and encodings of them.
+//! Ops that read tensors out of strings: `tf.Example`, other protobuf messages, CSV, numbers, raw bytes
+//! and encodings of them.
 
 mod binary;
 mod columns;
 mod example;
 mod features;
 mod fields;
+mod message;
 mod wire;
 
 use binary::{
@@ -16,9 +18,11 @@ use example::{
 };
 use features::ParseFeatures;
 use fields::{DecodeCSV, StringToNumber};
+use message::{DecodeJSONExample, DecodeProtoV2, EncodeProto};
 
 family! {
     DecodeBase64, DecodeCompressed, DecodePaddedRaw, DecodeRaw, EncodeBase64, ParseTensor, SerializeTensor,
     ParseExample, ParseExampleV2, ParseSequenceExample, ParseSequenceExampleV2, ParseSingleExample,
-    ParseSingleSequenceExample, ParseFeatures, DecodeCSV, StringToNumber,
+    ParseSingleSequenceExample, ParseFeatures, DecodeCSV, StringToNumber, DecodeJSONExample, DecodeProtoV2,
+    EncodeProto,
 }

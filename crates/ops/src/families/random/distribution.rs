@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use tensor::{DType, Element, Result, Shape, Tensor, bail, bf16, dispatch, ensure, f16};
 
 use super::philox::{Philox, normals_f32, normals_f64, unit_f32, units_f64, wide};
-use super::rejection;
+use super::{bounded, rejection};
 use crate::framework::operand::{integer, require_rank, sizes};
 use crate::{Dim, Extent, Fact};
 
@@ -57,6 +57,10 @@ distributions! {
     Poisson: 2,
     /// The shape ends with that of the counts and chances, broadcast together.
     Binomial: 3,
+    /// Means, deviations and two bounds, each for all rows or for one.
+    BoundedByRow: 5,
+    /// The shape ends with that of the means, deviations and two bounds, broadcast together.
+    Bounded: 5,
     /// Takes rows of logits, and how many classes to draw from each.
     Multinomial: 2,
     /// Takes a tensor, and permutes its rows.
@@ -97,6 +101,10 @@ impl Distribution {
             _ => {}
         }
         let mut out = frame.allocate(dtype, &sizes(require_rank(parameters[0], 1, "shape")?)?)?;
+        if matches!(self, Self::Bounded | Self::BoundedByRow) {
+            return bounded::fill(&mut out, &parameters[1..], self == Self::BoundedByRow, reserve)
+                .map(|()| out);
+        }
         let source =
             Source { philox: reserve(out.len() as u64 * BLOCKS_PER_SAMPLE)?, threads: frame.threads };
         match (self, dtype) {
@@ -238,7 +246,7 @@ impl Source {
 }
 
 /// Where the element of a tensor of `shape` lies that broadcasting to `full` puts at `position`.
-fn broadcast_position(mut position: usize, full: &[usize], shape: &[usize]) -> usize {
+pub fn broadcast_position(mut position: usize, full: &[usize], shape: &[usize]) -> usize {
     let (mut found, mut stride) = (0, 1);
     for (&size, &full_size) in shape.iter().rev().zip(full.iter().rev()) {
         found += position % full_size % size * stride;

@@ -1,5 +1,6 @@
 //! Random numbers, the same as TensorFlow's from the same seeds.
 
+mod bounded;
 mod distribution;
 pub(super) mod generator;
 pub(super) mod philox;
@@ -203,6 +204,8 @@ seeded! {
     RandomUniform(shape: T) -> (output: dtype) { dtype: DType } = |op, b| Uniform(op.dtype; shape);
     RandomStandardNormal(shape: T) -> (output: dtype) { dtype: DType } = |op, b| Normal(op.dtype; shape);
     TruncatedNormal(shape: T) -> (output: dtype) { dtype: DType } = |op, b| TruncatedNormal(op.dtype; shape);
+    ParameterizedTruncatedNormal(shape: T, means: dtype, stdevs: dtype, minvals: dtype, maxvals: dtype)
+        -> (output: dtype) {} = |_, b| BoundedByRow(b.dtype(means); shape, means, stdevs, minvals, maxvals);
     RandomUniformInt(shape: T, minval: Tout, maxval: Tout) -> (output: Tout) {}
         = |_, b| Range(b.dtype(minval); shape, minval, maxval);
     RandomGamma(shape: S, alpha: T) -> (output: T) {}
@@ -250,6 +253,9 @@ stateless! {
         = |op, b| TruncatedNormal(op.dtype; [seed]; shape);
     StatelessTruncatedNormalV2(shape: Tshape, key: uint64, counter: uint64, alg: int32) -> (output: dtype)
         { dtype: DType = DType::F32 } = |op, b| TruncatedNormal(op.dtype; [key, counter, alg]; shape);
+    StatelessParameterizedTruncatedNormal(
+        shape: S, seed: Tseed, means: dtype, stddevs: dtype, minvals: dtype, maxvals: dtype
+    ) -> (output: dtype) {} = |_, b| Bounded(b.dtype(means); [seed]; shape, means, stddevs, minvals, maxvals);
     StatelessRandomUniformFullInt(shape: T, seed: Tseed) -> (output: dtype) { dtype: DType = DType::U64 }
         = |op, b| Bits(op.dtype; [seed]; shape);
     StatelessRandomUniformFullIntV2(shape: Tshape, key: uint64, counter: uint64, alg: int32) -> (output: dtype)
@@ -296,5 +302,6 @@ family! {
     StatelessRandomUniformIntV2, StatelessRandomGammaV2, StatelessRandomGammaV3, StatelessRandomPoisson,
     StatelessRandomBinomial, StatelessMultinomial, StatelessShuffle, NonDeterministicInts, RngReadAndSkip,
     RngSkip, StatefulUniform, StatefulStandardNormalV2, StatefulTruncatedNormal, StatefulUniformFullInt,
-    StatefulUniformInt, StatefulRandomBinomial,
+    StatefulUniformInt, StatefulRandomBinomial, ParameterizedTruncatedNormal,
+    StatelessParameterizedTruncatedNormal,
 }

@@ -2,6 +2,8 @@
 //!
 //! A cell is one direction of one layer. First come the matrices of each cell: one for each gate on the
 //! input, then one for each on the state, all with a row for each unit. The biases follow in the same order.
+//!
+//! cuDNN does not promise this layout. Keras relies on it for one cell, and `jax.experimental.rnn` for many.
 
 use ir::Value;
 use kernels::tile::Operation as To;

@@ -1,6 +1,7 @@
 //! Ops that find, rank and regroup elements.
 
 mod keys;
+mod neighbors;
 mod partition;
 mod positions;
 mod ranking;
@@ -8,6 +9,7 @@ mod top_k;
 mod unique;
 
 pub(super) use keys::{Key, keys_of};
+use neighbors::NearestNeighbors;
 pub use partition::{DynamicPartition, DynamicStitch, ParallelDynamicStitch};
 pub use positions::{InvertPermutation, LowerBound, SearchSorted, UpperBound, Where};
 pub use top_k::{ApproxTopK, InTopK, InTopKV2, NthElement, TopK, TopKV2};
@@ -16,5 +18,5 @@ pub use unique::{Distinct, ListDiff, Unique, UniqueV2, UniqueWithCounts, UniqueW
 family! {
     DynamicPartition, DynamicStitch, ParallelDynamicStitch, InvertPermutation, LowerBound, SearchSorted,
     UpperBound, Where, ApproxTopK, InTopK, InTopKV2, NthElement, TopK, TopKV2, Distinct, ListDiff, Unique,
-    UniqueV2, UniqueWithCounts, UniqueWithCountsV2,
+    UniqueV2, UniqueWithCounts, UniqueWithCountsV2, NearestNeighbors,
 }

@@ -1,18 +1,18 @@
 //! Ops that read and write files and checkpoints, within the folders that the model is allowed.
 
 use std::path::Path;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use formats::Files;
 use ir::Value;
 use runtime::{Frame, Kernel, Resources};
-use tensor::{DType, Result, Tensor, ensure, error};
+use tensor::{DType, PartialShape, Result, Tensor, element_count, ensure, error};
 
 use crate::framework::operand::{integer, require_rank};
-use crate::{Bind, Builder, Composite, Fact, Primitive, Values};
+use crate::{Bind, Builder, Composite, Dim, Extent, Fact, Primitive, Values};
 
 /// What the model may read and write. Unless [`allow`] came first, that is nothing.
-pub(super) fn files(resources: &Resources) -> Arc<Files> {
+pub(crate) fn files(resources: &Resources) -> Arc<Files> {
     resources.get_or_create("", Files::default)
 }
 
@@ -172,7 +172,37 @@ impl Composite for RestoreV2 {
     }
 }
 
+op! {
+    /// A constant whose bytes are the start of a file, which is read when it is first needed.
+    primitive tf.ImmutableConst() -> (tensor: dtype);
+    attrs { dtype: DType, shape: PartialShape, memory_region_name: String }
+    effects: Read;
+}
+
+impl Primitive for ImmutableConst {
+    fn infer(&self, _: &[&Fact], results: &mut [Fact]) -> Option<()> {
+        results[0].set_shape(self.shape.to_shape()?.into_iter().map(Dim::of))
+    }
+
+    fn bind(self, cx: &Bind) -> Result<Kernel> {
+        let (Self { dtype, shape, memory_region_name: path }, files) = (self, files(cx.resources));
+        ensure!(!dtype.holds_objects(), "a file cannot hold a {dtype}");
+        ensure!(dtype != DType::String, Unimplemented, "a file of strings is not supported");
+        let shape = shape.to_shape().ok_or_else(|| error!(InvalidArgument, "shape {shape} is not known"))?;
+        let (size, constant) = (element_count(&shape)?.saturating_mul(dtype.size()), OnceLock::new());
+        Ok(Kernel::new(move |frame| {
+            if let Some(constant) = constant.get() {
+                return frame.finish(Tensor::clone(constant));
+            }
+            let bytes = files.read(Path::new(&path))?;
+            ensure!(size <= bytes.len(), Internal, "{path}: expected {size} bytes, got {}", bytes.len());
+            let tensor = Tensor::from_bytes(dtype, &shape, &bytes[..size])?;
+            frame.finish(constant.get_or_init(|| tensor).clone())
+        }))
+    }
+}
+
 family! {
     ReadFile, WriteFile, MatchingFiles, ShardedFilename, ShardedFilespec, SaveV2, MergeV2Checkpoints,
-    RestoreTensor, RestoreV2,
+    RestoreTensor, RestoreV2, ImmutableConst,
 }

@@ -204,6 +204,14 @@ impl Primitive for AsString {
                     conversion.pad(None, &string[..most.min(string.len())], false, text);
                     Ok(())
                 }
+                _ if dtype == DType::Variant => {
+                    let value = x.clone().subrange(index, &[])?.object::<i32>().copied();
+                    let Ok(value) = value else {
+                        bail!(Unimplemented, "only variants of integers can be text")
+                    };
+                    text.extend(format!("Variant<type: int value: {value}>").bytes());
+                    Ok(())
+                }
                 _ => conversion.element(x, index, text),
             })?)
         }))
