@@ -1,6 +1,7 @@
 //! The `ferroflow` command.
 
 mod bench;
+mod exec;
 mod inputs;
 mod model;
 mod opt;
@@ -30,6 +31,8 @@ enum Command {
     Profile(profile::Args),
     /// Verify MLIR text, run passes on it and print it
     Opt(opt::Args),
+    /// Run the functions of a TFRT program
+    Exec(exec::Args),
     /// List the supported ops
     Ops,
 }
@@ -41,6 +44,7 @@ fn main() -> ExitCode {
         Command::Bench(args) => bench::bench(&args),
         Command::Profile(args) => profile::profile(&args),
         Command::Opt(args) => opt::opt(&args),
+        Command::Exec(args) => exec::exec(args),
         Command::Ops => Ok(terminal::lines(ferroflow::supported_ops().into_iter().map(String::from))),
     };
     match report.and_then(|report| terminal::print(&report)) {

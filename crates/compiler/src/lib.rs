@@ -7,5 +7,6 @@ mod order;
 pub mod passes;
 pub mod pipeline;
 mod schedule;
+pub mod tfrt;
 
 pub use emit::Weights;

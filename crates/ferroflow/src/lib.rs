@@ -13,6 +13,7 @@
 //! A [`Model`] and its [`Function`]s are cheap to clone, and many threads may call them at once.
 
 mod checkpoints;
+mod exec;
 mod function;
 pub mod mlir;
 mod model;
@@ -23,8 +24,10 @@ mod source;
 mod state;
 
 pub use compiler::import::Unsupported;
+pub use exec::{ExecOptions, exec};
 pub use function::{Function, TensorSpec};
 pub use model::{Model, Options, Size};
+pub use ops::families::tfrt::Event;
 pub use profile::{KernelProfile, Peak, Profile, Span};
 pub use tensor::{Bool, C64, C128, Code, DType, Element, Error, PartialShape, Result, Tensor, bf16, f16};
 

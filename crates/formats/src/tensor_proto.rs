@@ -122,6 +122,11 @@ impl TensorProto {
         Ok(proto.encode_to_vec())
     }
 
+    /// Reads a tensor in protobuf's text format.
+    pub fn parse_text(text: &str) -> Result<Tensor> {
+        Self::parse(&crate::text::to_binary(text.into(), "TensorProto")?)
+    }
+
     /// Reads a serialized tensor that is an op's operand, so any fault in it is an invalid argument.
     pub fn parse(bytes: &[u8]) -> Result<Tensor> {
         let proto = crate::proto::decode::<Self>(Bytes::copy_from_slice(bytes), "tensor");

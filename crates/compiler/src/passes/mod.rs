@@ -63,6 +63,11 @@ pub struct Pass {
 }
 
 pub const PASSES: &[Pass] = &[
+    Pass {
+        name: "canonicalize",
+        summary: "Fold a tfd tensor's way to TensorFlow and back",
+        run: crate::tfrt::round_trips::run,
+    },
     Pass { name: "cse", summary: "Replace each pure op by an equal one before it", run: cse::run },
     Pass { name: "dce", summary: "Drop ops that write nothing and whose results are unused", run: dce::run },
     Pass { name: "expand", summary: "Replace composite ops with primitives", run: expand::run },
@@ -156,10 +161,16 @@ pub const PASSES: &[Pass] = &[
         run: outline::regions_to_functions,
     },
     Pass {
+        name: "tfrt-insert-fallback-tensor-copy",
+        summary: "Give streams their own copies of much used tensors",
+        run: crate::tfrt::copies::run,
+    },
+    Pass {
         name: "tfrt-print-stream",
         summary: "Remark on the stream of each op",
         run: schedule::streams::print,
     },
+    Pass { name: "tfrt-to-ff", summary: "Lower a TFRT program to primitives", run: crate::tfrt::run },
 ];
 
 pub fn find(name: &str) -> Result<&'static Pass> {

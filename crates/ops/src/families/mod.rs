@@ -52,6 +52,7 @@ pub mod state;
 pub mod strings;
 pub mod suppression;
 pub mod text;
+pub mod tfrt;
 pub mod transposed;
 pub mod unpooling;
 mod wide;
@@ -115,6 +116,9 @@ tables! {
     strings,
     suppression,
     text,
+    tfrt,
+    tfrt::print,
+    tfrt::testing,
     transposed,
     unpooling,
 }

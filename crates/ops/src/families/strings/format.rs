@@ -13,7 +13,7 @@ use crate::{Bind, Fact, Primitive};
 const MAX_DIGITS: i64 = 10_000;
 
 #[derive(Clone, Copy, PartialEq)]
-enum Notation {
+pub enum Notation {
     Fixed,
     Scientific,
     Shortest,
@@ -139,6 +139,11 @@ impl Conversion {
         }
         Ok(())
     }
+}
+
+/// An element as `printf` shows it by default.
+pub fn element(x: &Tensor, index: usize, notation: Notation, text: &mut Vec<u8>) -> Result<()> {
+    Conversion { flag: None, width: 0, precision: 6, notation }.element(x, index, text)
 }
 
 fn float_at(x: &Tensor, index: usize) -> Result<f64> {

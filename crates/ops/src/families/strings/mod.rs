@@ -3,7 +3,7 @@
 pub mod column;
 pub mod compare;
 pub mod encodings;
-mod format;
+pub(super) mod format;
 pub mod join;
 mod ngrams;
 pub mod re2;
