@@ -124,7 +124,8 @@ impl TensorProto {
 
     /// Reads a tensor in protobuf's text format.
     pub fn parse_text(text: &str) -> Result<Tensor> {
-        Self::parse(&crate::text::to_binary(text.into(), "TensorProto")?)
+        let descriptor = crate::reflect::built_in("tensorflow.TensorProto")?;
+        Self::parse(&crate::text::to_binary(text.into(), &descriptor)?)
     }
 
     /// Reads a serialized tensor that is an op's operand, so any fault in it is an invalid argument.

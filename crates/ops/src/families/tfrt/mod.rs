@@ -138,7 +138,8 @@ host_ops! {
     };
 
     /// Files a value for [`RecallValue`], and tells whether its name was free.
-    KeepValue(value: T) -> (is_first: bool) Write attrs { name: String, is_per_run: bool } = |op, host, frame| {
+    KeepValue(value: T) -> (is_first: bool) Write attrs { name: String, is_per_run: bool }
+        = |op, host, frame| {
         let value = frame.keep(0)?;
         let is_first = host.state().kept[usize::from(op.is_per_run)].insert(op.name.clone(), value).is_none();
         frame.finish(flag(is_first))
