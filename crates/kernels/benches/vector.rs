@@ -1,4 +1,5 @@
-//! Times the pool, tile programs, reductions, resizing and data movement: `cargo bench --bench vector [FILTER]`.
+//! Times the pool, tile programs, reductions, resizing and data movement:
+//! `cargo bench --bench vector [FILTER]`.
 //!
 //! Each figure is the minimum of many batches, on one thread and on all.
 

@@ -1,6 +1,6 @@
 //! From rows of components to rows of pixels, with libjpeg's rounding.
 //!
-//! These are plain loops on at most 16 bits, which the compiler vectorizes for the set that they are inlined into.
+//! These are plain loops on at most 16 bits, which the compiler vectorizes for the caller's set.
 
 /// Doubles `width` samples. `near` counts three times as much as `far`, and so does the nearer of two columns.
 /// `biases` are added to the even and the odd results, in sixteenths.

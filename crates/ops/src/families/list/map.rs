@@ -114,8 +114,8 @@ map_ops! {
         let key = Key::of(frame.input(1))?;
         Tensor::scalar(Bool::from(TensorMap::of(frame.input(0))?.positions.contains_key(&key)))
     };
-    TensorMapLookup(input_handle: variant, key: key_dtype) -> (value: value_dtype) { value_dtype: DType }, None,
-        |op, _, frame| {
+    TensorMapLookup(input_handle: variant, key: key_dtype) -> (value: value_dtype) { value_dtype: DType },
+        None, |op, _, frame| {
         let map = TensorMap::of(frame.input(0))?;
         let value = map.value(map.position(frame.input(1))?)?;
         ensure!(value.dtype() == op.value_dtype, "expected a value of {}, got {value:?}", op.value_dtype);
@@ -128,14 +128,15 @@ map_ops! {
         map.object_mut::<TensorMap>()?.insert(key, value)?;
         map
     };
-    TensorMapErase(input_handle: variant, key: key_dtype) -> (output_handle: variant) {} hints { value_dtype },
-        Some(0), |_, _, frame| {
+    TensorMapErase(input_handle: variant, key: key_dtype) -> (output_handle: variant) {}
+        hints { value_dtype }, Some(0), |_, _, frame| {
         TensorMap::of(frame.input(0))?;
         let mut map = frame.take(0);
         map.object_mut::<TensorMap>()?.erase(frame.input(1))?;
         map
     };
-    TensorMapStackKeys(input_handle: variant) -> (keys: key_dtype) { key_dtype: DType }, None, |op, isa, frame| {
+    TensorMapStackKeys(input_handle: variant) -> (keys: key_dtype) { key_dtype: DType }, None,
+        |op, isa, frame| {
         let cx = Bind { isa, operand_types: &[op.key_dtype], resources: &Default::default() };
         TensorMap::of(frame.input(0))?.stacked_keys(op.key_dtype, &cx, frame.threads)?
     };
