@@ -71,7 +71,11 @@ pub fn profile(args: &Args) -> Result<String> {
         String::new(),
         "     time  share   runs  GFLOP/s  of peak    GB/s  kernel and nodes".into(),
     ];
-    lines.extend(listed.into_iter().map(|kernel| row(kernel, total, peak)));
+    lines.extend(
+        listed
+            .into_iter()
+            .map(|kernel| row(kernel, total, peak.operations_per_second / model.threads() as f64)),
+    );
     if !rest.is_empty() {
         let time: Duration = rest.iter().map(|kernel| kernel.time).sum();
         lines.push(format!("{time:>9.2?} {:>5.1}%  in {} other kernels", percent(time, total), rest.len()));
@@ -84,12 +88,16 @@ fn percent(part: Duration, whole: Duration) -> f64 {
     100.0 * part.div_duration_f64(whole.max(Duration::from_nanos(1)))
 }
 
-fn row(kernel: &KernelProfile, total: Duration, peak: Peak) -> String {
+fn row(kernel: &KernelProfile, total: Duration, peak_per_thread: f64) -> String {
     let KernelProfile { name, nodes, shape, runs, time, operations, bytes, .. } = kernel;
     let [operations, bytes] = [operations, bytes].map(|&amount| amount as f64 / time.as_secs_f64().max(1e-9));
     let arithmetic = match kernel.operations {
         0 => String::new(),
-        _ => format!("{:.1} {:>7.0}%", operations / GIGA, 100.0 * operations / peak.operations_per_second),
+        _ => format!(
+            "{:.1} {:>7.0}%",
+            operations / GIGA,
+            100.0 * operations / peak_per_thread / kernel.threads as f64
+        ),
     };
     format!(
         "{time:>9.2?} {:>5.1}% {runs:>6} {arithmetic:>17} {:>7.1}  {name} {shape:?}  {nodes}",

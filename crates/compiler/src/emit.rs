@@ -6,10 +6,12 @@ use cranelift_entity::SecondaryMap;
 use hashbrown::{HashMap, HashSet};
 use indexmap::IndexSet;
 use ir::{Attribute, Block, Module, Op, OpData, Value, mlrt, tf_mlrt};
-use ops::families::control::Flow;
+use ops::families::control::{Flow, RowsRegion};
 use ops::families::graph::Const;
 use ops::{AttributeValue, Behavior, Declaration};
-use runtime::{Action, Callee, Function, Instruction, KernelSpec, Label, Operand, Program, Register, Source};
+use runtime::{
+    Action, Callee, Function, Instruction, KernelSpec, Label, Operand, Program, Register, Slicing, Source,
+};
 use tensor::{DType, Result, Tensor, bail, error};
 
 use crate::passes::{REGISTERS, RELEASED, all_operands};
@@ -108,6 +110,7 @@ impl<'m> Emitter<'m> {
             let (results, released) = (registers(&module[op], REGISTERS)?, registers(&module[op], RELEASED)?);
             match Flow::of(module, op) {
                 Some(Flow::While) => self.repeat(op, &results, &released)?,
+                Some(Flow::Rows) => self.rows(op, &results, &released)?,
                 Some(flow) => self.branch(op, flow, &results, &released)?,
                 None => {
                     let action = self.action(&module[op]).map_err(|error| error.at(&module[op].location))?;
@@ -230,6 +233,42 @@ impl<'m> Emitter<'m> {
                 _ => Action::Switch(starts.into()),
             },
         );
+        Ok(())
+    }
+
+    fn rows(&mut self, op: Op, results: &[Register], released: &[Register]) -> Result<()> {
+        let (module, operands) = (self.module, self.operands(op)?);
+        let RowsRegion { sliced, fewest, most } = RowsRegion::read(&module[op].attributes)?;
+        let row = |&value: &Value| {
+            Some((
+                module[value].ty.dtype()?,
+                module[value].ty.shape()?.dims()?.get(1..)?.iter().copied().collect::<Option<_>>()?,
+            ))
+        };
+        let is_valid = operands.get(..sliced).is_some_and(|sliced| {
+            !sliced.is_empty() && sliced.iter().all(|&operand| register_of(operand).is_some())
+        });
+        let start = self.push(op, Action::Move(self.here() + 1), &[], &[], &[]);
+        self.region(op, 0, results, &[])?;
+        let outputs = Vec::from_iter(results.iter().map(|&register| Operand::LastUse(register)));
+        let end = self.push(op, Action::EndRows, &outputs, &[], &[]) + 1;
+        self.push(op, Action::Move(end + 1), &[], &[], released);
+        // A region that does not say all that is needed just runs whole.
+        if let Some(rows) = module[op]
+            .results
+            .iter()
+            .map(row)
+            .collect::<Option<_>>()
+            .filter(|_| is_valid && (1..=most).contains(&fewest))
+        {
+            let action = Action::Rows(Box::new(Slicing { sliced, fewest, most, results: rows, end }));
+            self.function.instructions[start as usize] = Instruction {
+                action,
+                operands: operands.into(),
+                results: results.into(),
+                released: Default::default(),
+            };
+        }
         Ok(())
     }
 

@@ -26,11 +26,17 @@ pub const LOWER: &[&str] = &["expand", "forward-invariants", "dce", "freeze-vari
 
 /// These change only the speed, and the rounding of floats.
 pub const OPTIMIZE: &[&str] =
-    &["fold-constants", "cse", "dce", "hoist-invariant-ops", "pack-weights", "fuse", "dce"];
+    &["fold-constants", "cse", "dce", "hoist-invariant-ops", "optimize-loops", "pack-weights", "fuse", "dce"];
 
 /// These decide what runs at once.
-pub const SCHEDULE: &[&str] =
-    &["tf-mlrt-while-to-map-fn", "dce", "tf-mlrt-assign-op-key", "tf-mlrt-parallelization", "tf-mlrt-fuse"];
+pub const SCHEDULE: &[&str] = &[
+    "tf-mlrt-while-to-map-fn",
+    "dce",
+    "slice-batches",
+    "tf-mlrt-assign-op-key",
+    "tf-mlrt-parallelization",
+    "tf-mlrt-fuse",
+];
 
 /// Names passes of [`OPTIMIZE`] and [`SCHEDULE`] to leave out, so that their worth can be measured.
 const SKIPPED: &str = "FERROFLOW_SKIP_PASSES";

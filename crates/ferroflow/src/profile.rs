@@ -31,6 +31,8 @@ pub struct KernelProfile {
     pub nodes: String,
     /// Of its first result, when it last ran.
     pub shape: Vec<usize>,
+    /// How many it was allowed, when it last ran: fewer than the model's beside other streams or slices.
+    pub threads: usize,
     /// How often it ran in a call. The figures below are for all of those runs.
     pub runs: usize,
     pub time: Duration,
@@ -138,6 +140,7 @@ fn summarize(events: &[&Event], time: Duration) -> KernelProfile {
             .into(),
         nodes: last.source.location.clone(),
         shape: last.results.first().map(|(_, shape)| shape.to_vec()).unwrap_or_default(),
+        threads: last.threads,
         runs: events.len(),
         time,
         operations,

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use smallvec::SmallVec;
-use tensor::{DType, Tensor};
+use tensor::{DType, Shape, Tensor};
 
 /// Counted from the start of the running function's registers.
 pub type Register = u32;
@@ -76,6 +76,10 @@ pub enum Action<K = KernelSpec> {
     /// Guards the instructions up to the label. If an operand is a poison, or one of them fails, all results are
     /// that poison and the function goes on at the label.
     Try(Label),
+    /// Starts a stretch that may run on slices of the first operands, and then goes on after its end.
+    Rows(Box<Slicing>),
+    /// Ends such a stretch. The operands are its results.
+    EndRows,
     Call(Callee),
     Return,
     /// Starts a function as a new stream. The result is a future that is ready when it has returned.
@@ -89,6 +93,18 @@ pub enum Action<K = KernelSpec> {
     /// Takes a number of trips, a list for each result, and invariants. Each trip is a stream, which gets a future
     /// of each list and a promise of the next, then its number twice, and then the invariants.
     Map(Callee),
+}
+
+#[derive(Clone, Debug)]
+pub struct Slicing {
+    /// How many operands are sliced. The others are the rest of what the stretch reads.
+    pub sliced: usize,
+    /// The least rows that are worth a slice, and the most that fit the cache.
+    pub fewest: usize,
+    pub most: usize,
+    /// The type of each result, and the shape of its rows.
+    pub results: Vec<(DType, Shape)>,
+    pub end: Label,
 }
 
 /// All that is needed to make a kernel.
@@ -108,6 +124,8 @@ impl<K> Action<K> {
             Self::Unless(label) => Action::Unless(label),
             Self::Switch(labels) => Action::Switch(labels),
             Self::Try(label) => Action::Try(label),
+            Self::Rows(slicing) => Action::Rows(slicing),
+            Self::EndRows => Action::EndRows,
             Self::Call(callee) => Action::Call(callee),
             Self::Return => Action::Return,
             Self::Async(callee) => Action::Async(callee),

@@ -1,6 +1,6 @@
 //! A loaded program, and the state that its requests keep warm.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::sync::{Arc, Mutex};
 
 use kernels::Threads;
@@ -31,6 +31,8 @@ pub(crate) struct Context {
     pub recycler: RefCell<Recycler>,
     /// Clear, for the next request's first stream.
     pub registers: Vec<Tensor>,
+    /// For the slices that this thread runs in the midst of its request.
+    pub inner: RefCell<Option<Box<Self>>>,
 }
 
 impl Executable {
@@ -77,13 +79,12 @@ impl Executable {
         let _request = threads.enter();
         self.with_context(|context| {
             // Clones keep the caller's tensors shared, so they are neither overwritten nor recycled.
-            let mut stream = context.start(&self.program, arguments.iter().cloned());
+            let mut stream = context.start(&self.program, 0, arguments.iter().cloned());
             let mut results = if self.has_streams {
                 Scheduler::run(self, context, stream, threads, interrupt, recorder)?
             } else {
-                let stop =
-                    Machine { program: &self.program, context, threads, interrupt, recorder, crew: None }
-                        .run(&mut stream);
+                let stop = Machine { executable: self, context, threads, interrupt, recorder, crew: None }
+                    .run(&mut stream);
                 context.retire(stream);
                 match stop {
                     Stop::Returned(results) => results,
@@ -98,10 +99,17 @@ impl Executable {
         })
     }
 
+    /// A thread keeps to the contexts that it had last, whose buffers are in its cache.
     pub(crate) fn with_context<R>(&self, body: impl FnOnce(&mut Context) -> R) -> R {
-        match self.contexts.iter().find_map(|context| context.try_lock().ok()) {
-            Some(mut warm) => body(&mut warm),
-            None => body(&mut Context::default()),
-        }
+        thread_local!(static LAST_USED: Cell<usize> = const { Cell::new(0) });
+        let mut indices = (0..CONTEXTS).map(|step| (LAST_USED.get() + step) % CONTEXTS);
+        let Some((index, mut warm)) =
+            indices.find_map(|index| Some((index, self.contexts[index].try_lock().ok()?)))
+        else {
+            return body(&mut Context::default());
+        };
+        let outcome = body(&mut warm);
+        LAST_USED.set(index);
+        outcome
     }
 }

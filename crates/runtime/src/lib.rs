@@ -14,7 +14,7 @@ mod scheduler;
 mod variable;
 
 pub use bytecode::{
-    Action, Callee, Function, Instruction, KernelSpec, Label, Operand, Program, Register, Source,
+    Action, Callee, Function, Instruction, KernelSpec, Label, Operand, Program, Register, Slicing, Source,
 };
 pub use executable::{Executable, Interrupt};
 pub use frame::{Frame, Kernel};

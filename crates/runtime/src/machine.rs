@@ -1,6 +1,7 @@
 //! The interpreter. It runs one stream on the calling thread, until that ends or has to wait.
 
 mod futures;
+mod rows;
 
 use std::sync::Arc;
 
@@ -11,8 +12,8 @@ use crate::executable::Context;
 use crate::future::Cell;
 use crate::scheduler::Crew;
 use crate::{
-    Action, Callee, Frame, Function, Instruction, Interrupt, Kernel, Label, Program, Recorder, poison,
-    poison_of,
+    Action, Callee, Executable, Frame, Function, Instruction, Interrupt, Kernel, Label, Program, Recorder,
+    poison, poison_of,
 };
 
 /// How deep calls may nest at run time. Only recursion gets anywhere near.
@@ -31,6 +32,8 @@ pub(crate) struct Stream {
     pub handle: Option<Arc<Cell>>,
     /// Whether its results are the request's.
     pub is_root: bool,
+    /// Whether it runs only one stretch, on a slice of a batch.
+    is_slice: bool,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -61,15 +64,16 @@ enum Exit {
 }
 
 impl Context {
-    /// The first stream of a request.
+    /// The first stream of a request, or of a slice.
     pub fn start(
         &mut self,
         program: &Program<Kernel>,
+        function: Callee,
         arguments: impl IntoIterator<Item = Tensor>,
     ) -> Stream {
         let mut stream =
             Stream { registers: std::mem::take(&mut self.registers), is_root: true, ..Stream::default() };
-        stream.enter(program, 0, 0, arguments);
+        stream.enter(program, function, 0, arguments);
         stream
     }
 
@@ -103,7 +107,7 @@ impl Stream {
 }
 
 pub(crate) struct Machine<'a> {
-    pub program: &'a Program<Kernel>,
+    pub executable: &'a Executable,
     pub context: &'a mut Context,
     pub threads: Threads,
     pub interrupt: Interrupt<'a>,
@@ -118,7 +122,10 @@ impl<'a> Machine<'a> {
             let outcome = match self.run_function(stream) {
                 Ok(Exit::Call(callee, arguments)) => self.call(stream, callee, arguments),
                 Ok(Exit::Return(results)) => match stream.callers.pop() {
-                    Some(caller) => Ok(self.resume(stream, caller, results)),
+                    Some(caller) => {
+                        self.resume(stream, caller, results);
+                        continue;
+                    }
                     None => return Stop::Returned(results),
                 },
                 Ok(Exit::Wait(cell)) => return Stop::Waits(cell),
@@ -136,7 +143,8 @@ impl<'a> Machine<'a> {
 
     /// Leaves `stream.place` at the instruction that ends the run.
     fn run_function(&mut self, stream: &mut Stream) -> Result<Exit> {
-        let (program, Stream { registers, place, next_trip, .. }) = (self.program, stream);
+        let (program, Stream { registers, place, next_trip, is_slice, .. }) =
+            (&self.executable.program, stream);
         let Function { instructions, sources, .. } = &program.functions[place.function as usize];
         let mut frame = Frame {
             registers: &mut registers[place.first_register..],
@@ -178,6 +186,21 @@ impl<'a> Machine<'a> {
                         next = label;
                     }
                 }
+                Action::Rows(slicing) => {
+                    if let Some(crew) = self.crew {
+                        frame.threads = crew.threads_for_kernel();
+                    }
+                    if let Some(count) = rows::slice_count(slicing, &frame) {
+                        let Self { executable, recorder, .. } = *self;
+                        if (rows::Slices { executable, recorder, slicing, place: *place, count })
+                            .run(&mut frame, self.context.inner.borrow_mut().get_or_insert_default())?
+                        {
+                            next = slicing.end;
+                        }
+                    }
+                }
+                Action::EndRows if *is_slice => return Ok(Exit::Return(frame.take_all())),
+                Action::EndRows => {}
                 &Action::Call(callee) => {
                     return Ok(match (self.interrupt)() {
                         Ok(()) => Exit::Call(callee, frame.take_all()),
@@ -204,7 +227,7 @@ impl<'a> Machine<'a> {
     }
 
     fn instruction(&self, place: Place) -> &'a Instruction<Kernel> {
-        &self.program.functions[place.function as usize].instructions[place.instruction as usize]
+        &self.executable.program.functions[place.function as usize].instructions[place.instruction as usize]
     }
 
     fn call(&self, stream: &mut Stream, callee: Callee, arguments: Vec<Tensor>) -> Result<()> {
@@ -215,8 +238,8 @@ impl<'a> Machine<'a> {
             "calls nest deeper than the limit of {MAX_CALL_DEPTH}"
         );
         stream.callers.push(caller);
-        let used = self.program.functions[caller.function as usize].register_count;
-        stream.enter(self.program, callee, caller.first_register + used, arguments);
+        let used = self.executable.program.functions[caller.function as usize].register_count;
+        stream.enter(&self.executable.program, callee, caller.first_register + used, arguments);
         Ok(())
     }
 
@@ -224,7 +247,7 @@ impl<'a> Machine<'a> {
     fn resume(&mut self, stream: &mut Stream, caller: Place, results: Vec<Tensor>) {
         let (call, recycler) = (self.instruction(caller), self.context.recycler.get_mut());
         let (outer, inner) = stream.registers.split_at_mut(stream.place.first_register);
-        let used = self.program.functions[stream.place.function as usize].register_count;
+        let used = self.executable.program.functions[stream.place.function as usize].register_count;
         inner[..used].iter_mut().for_each(|register| recycler.clear(register));
         let registers = &mut outer[caller.first_register..];
         call.results
@@ -237,7 +260,8 @@ impl<'a> Machine<'a> {
 
     #[cold]
     fn failure(&self, place: Place, error: Error) -> Failure {
-        let source = &self.program.functions[place.function as usize].sources[place.instruction as usize];
+        let source =
+            &self.executable.program.functions[place.function as usize].sources[place.instruction as usize];
         Failure { error: error.at(&source.location), op_key: source.op_key }
     }
 

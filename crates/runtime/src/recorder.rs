@@ -23,6 +23,8 @@ pub struct Recording {
 pub struct Event {
     pub source: Arc<Source>,
     pub thread: ThreadId,
+    /// How many it was allowed.
+    pub threads: usize,
     pub start: Instant,
     pub duration: Duration,
     pub operands: Vec<(DType, Shape)>,
@@ -38,14 +40,14 @@ impl Recorder {
     pub(crate) fn run(&self, kernel: &Kernel, frame: &mut Frame, source: &Arc<Source>) -> Result<()> {
         let describe = |tensor: &Tensor| (tensor.dtype(), Shape::from_slice(tensor.shape()));
         let operands = (0..frame.input_count()).map(|index| describe(frame.input(index))).collect();
-        let start = Instant::now();
+        let (threads, start) = (frame.threads.count(), Instant::now());
         kernel.run(frame)?;
         let duration = start.elapsed();
         let results = (0..frame.results.len()).map(|index| describe(frame.result(index))).collect();
         let mut recording = self.0.lock().unwrap_or_else(PoisonError::into_inner);
         if recording.events.len() < MAX_EVENTS {
             let (source, thread) = (source.clone(), thread::current().id());
-            recording.events.push(Event { source, thread, start, duration, operands, results });
+            recording.events.push(Event { source, thread, threads, start, duration, operands, results });
         } else {
             recording.left_out += 1;
         }

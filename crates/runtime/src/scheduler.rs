@@ -192,13 +192,13 @@ impl Crew<'_> {
             ensure!(!was_stopped.get(), Internal, "another stream has failed");
             interrupt.map_or(Ok(()), |interrupt| interrupt())
         };
-        let (program, threads) = (&scheduler.executable.program, scheduler.threads);
+        let Scheduler { executable, threads, .. } = *scheduler;
         let mut state = scheduler.state();
         while let Some(mut stream) = self.next(&mut state, interrupt.is_some()) {
             drop(state);
             was_stopped.set(false);
             let mut machine = Machine {
-                program,
+                executable,
                 context,
                 threads,
                 interrupt: &stop_early,

@@ -238,6 +238,16 @@ impl Tensor {
         Ok(self)
     }
 
+    /// Takes a larger shape, with arbitrary new elements at the end, if the tensor is writable and its buffer has room.
+    pub fn try_grow(&mut self, shape: &[usize]) -> bool {
+        let Data::Shared { buffer, offset } = &self.data else { return false };
+        let has_room = |len: &usize| *len <= (buffer.bytes().len() - offset) / self.dtype.size();
+        let len = element_count(shape)
+            .ok()
+            .filter(|len| self.is_writable() && self.dtype.is_plain() && has_room(len));
+        len.map(|len| (self.shape, self.len) = (Shape::from_slice(shape), len)).is_some()
+    }
+
     /// A writable copy in memory of its own.
     pub fn duplicate(&self) -> Result<Self> {
         let mut copy = Self::zeros(self.dtype, &self.shape)?;

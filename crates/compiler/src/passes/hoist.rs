@@ -65,7 +65,7 @@ fn find(module: &Module, body: Block) -> (Vec<Op>, Vec<Value>) {
     (invariant, wanted.into_iter().collect())
 }
 
-fn is_pure(module: &Module, op: Op) -> bool {
+pub(super) fn is_pure(module: &Module, op: Op) -> bool {
     let data = &module[op];
     match Flow::of(module, op) {
         Some(_) => {
@@ -89,7 +89,7 @@ fn evaluate(module: &Module, ops: &[Op], wanted: &[Value], cx: &Context) -> Resu
     excerpt.append(body, OpData::new(Module::RETURN, &results, Attributes::default(), Location::Unknown), []);
     excerpt[top].ops.clear();
     excerpt.add_function("invariants", body);
-    super::run(&mut excerpt, &["dce"], cx)?;
+    super::run(&mut excerpt, &["dce", "infer-shapes"], cx)?;
     let trips = std::cell::Cell::new(0);
     let count_trip = || {
         ensure!(trips.replace(trips.get() + 1) < MAX_TRIPS, "the loop is too long to run while loading");

@@ -11,11 +11,13 @@ mod fuse;
 mod graph_pruning;
 mod hoist;
 mod inline;
+mod loops;
 pub(crate) mod outline;
 mod pack;
 mod references;
 mod regions;
 mod replacements;
+mod rows;
 mod simplify;
 mod streams;
 mod symbol_dce;
@@ -103,11 +105,21 @@ pub const PASSES: &[Pass] = &[
         summary: "Name the sequence of each seeded random op",
         run: streams::run,
     },
+    Pass {
+        name: "optimize-loops",
+        summary: "Take invariants and input products out of loops, and grow caches in place",
+        run: loops::run,
+    },
     Pass { name: "pack-weights", summary: "Pack the constant weights of products", run: pack::run },
     Pass {
         name: "plan-buffers",
         summary: "Give each value a register, and find its last use",
         run: buffers::run,
+    },
+    Pass {
+        name: "slice-batches",
+        summary: "Mark the runs of ops that may take a batch a slice at a time",
+        run: rows::run,
     },
     Pass { name: "symbol-dce", summary: "Drop unused private symbols", run: symbol_dce::run },
     Pass {

@@ -115,7 +115,7 @@ pub fn regions_to_functions(module: &mut Module, _: &Context) -> Result<()> {
     module.walk(module.body(), &mut |op| ops.push(op));
     // Inner ops go first, so that each is copied only once.
     for op in ops.into_iter().rev() {
-        if let Some(flow) = Flow::of(module, op).filter(|&flow| flow != Flow::Try) {
+        if let Some(flow) = Flow::of(module, op).filter(|&flow| !matches!(flow, Flow::Try | Flow::Rows)) {
             outline(module, op, flow, &mut symbols);
         }
     }

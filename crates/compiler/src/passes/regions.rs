@@ -77,8 +77,10 @@ fn convert(module: &mut Module, op: Op, predicate_of: impl Fn(&Symbol) -> Option
 /// `forward-invariants`: a value that a loop or all branches only pass through is used directly. Weights and
 /// handles then show through to the ops inside.
 pub fn forward_invariants(module: &mut Module, _: &Context) -> Result<()> {
-    forward(module, module.body(), &mut Replacements::default());
-    Ok(())
+    super::for_each_body(module, |module, body| {
+        forward(module, body, &mut Replacements::default());
+        Ok(())
+    })
 }
 
 fn forward(module: &mut Module, block: Block, replacements: &mut Replacements) {

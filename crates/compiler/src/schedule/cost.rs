@@ -74,7 +74,7 @@ impl Estimate {
         let regions = data.regions.iter().map(|&region| Self::of_block(module, region));
         match Flow::of(module, op) {
             _ if super::is_constant(data) => Self::default(),
-            Some(Flow::If | Flow::Case | Flow::Try) => {
+            Some(Flow::If | Flow::Case | Flow::Try | Flow::Rows) => {
                 regions.max_by_key(|estimate| estimate.total).unwrap_or_default()
             }
             Some(Flow::While) => regions.fold(Self::default(), |sum, trip| sum.plus(trip, GUESSED_TRIPS)),

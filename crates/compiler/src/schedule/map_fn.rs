@@ -188,6 +188,8 @@ impl Mapper {
         let base = module[source.unwrap_or(owner)].symbol_name().unwrap_or_default();
         let name = self.symbols.fresh(&format!("{base}/MapFnBody"));
         let function = private_function(module, &name, body);
+        // The trips keep the threads busy, so no pass should split them further.
+        module[function].attributes.set("tfrt.cost_threshold", Attribute::Int(u32::MAX.into(), DType::I64));
         if let Some(old) = source.and_then(|source| module[source].attributes.get("arg_attrs")?.as_array()) {
             let none = || Attribute::Dictionary(Attributes::default());
             let new =

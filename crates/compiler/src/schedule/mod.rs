@@ -7,7 +7,7 @@ pub mod map_fn;
 pub mod op_keys;
 pub mod parallelize;
 pub mod streams;
-mod terms;
+pub mod terms;
 
 use ir::{Module, Op, OpData, Value};
 use ops::Declaration;

@@ -7,6 +7,7 @@
 use hashbrown::{HashMap, HashSet};
 use indexmap::IndexSet;
 use ir::{Attribute, Attributes, Block, Location, Module, Name, Op, OpData, Type, Value, mlrt, tf_mlrt};
+use ops::families::control::Flow;
 use tensor::{DType, Result};
 
 use super::cost::{self, CostModel, Estimate};
@@ -41,7 +42,7 @@ pub fn run(module: &mut Module, cx: &Context) -> Result<()> {
                 order.extend(added);
             }
             let ops = blocks.iter().flat_map(|&block| &module[block].ops);
-            let with_regions = ops.filter(|&&op| ops::families::control::Flow::of(module, op).is_some());
+            let with_regions = ops.filter(|&&op| Flow::of(module, op).is_some_and(|flow| flow != Flow::Rows));
             pending.extend(with_regions.flat_map(|&op| &module[op].regions).map(|&region| (region, true)));
         }
         order.push(symbol);

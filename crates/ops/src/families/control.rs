@@ -68,6 +68,13 @@ op! {
     effects: Write;
 }
 
+op! {
+    /// Its one region treats the rows of the first `sliced` operands apart, and so may run on slices of them, each
+    /// of `fewest` to `most` rows. The other operands are all else that the region uses, but for constants.
+    intrinsic ff.RowsRegion(inputs: [Types]) -> (output: [Tout]);
+    attrs { sliced: usize, fewest: usize, most: usize }
+}
+
 /// What an op does with its regions. Such an op has no effects but those of the ops in them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Flow {
@@ -75,6 +82,7 @@ pub enum Flow {
     Case,
     While,
     Try,
+    Rows,
 }
 
 impl Flow {
@@ -92,6 +100,7 @@ impl Flow {
             (IfRegion::NAME, [_, _]) => branches().then_some(Self::If),
             (CaseRegion::NAME, [_, ..]) => branches().then_some(Self::Case),
             (TryRegion::NAME, &[region]) => fits(region, 0, results).then_some(Self::Try),
+            (RowsRegion::NAME, &[region]) => fits(region, 0, results).then_some(Self::Rows),
             (WhileRegion::NAME, &[condition, body]) => {
                 (operands == results && fits(condition, results, 1) && fits(body, results, results))
                     .then_some(Self::While)
@@ -144,5 +153,5 @@ formulas! {
 
 family! {
     If, Case, While, StatelessIf, StatelessCase, StatelessWhile, IfRegion, CaseRegion, WhileRegion, Yield, Dead,
-    ToBool, FakeParam, TryRegion,
+    ToBool, FakeParam, TryRegion, RowsRegion,
 }

@@ -196,6 +196,10 @@ impl Primitive for PackedConvolve {
         )
     }
 
+    fn by_rows(&self, operands: &[Fact]) -> Option<Vec<bool>> {
+        product::by_rows(&self.epilogue, operands, self.sliding.rank())
+    }
+
     fn bind(self, cx: &Bind) -> Result<Kernel> {
         let divides = |channels: usize| channels.checked_rem(self.groups) == Some(0);
         let is_valid =

@@ -6,6 +6,7 @@ use runtime::{Frame, Kernel};
 use smallvec::{SmallVec, smallvec};
 use tensor::{DType, Result, Tensor, error};
 
+use crate::framework::rows;
 use crate::{
     AttributeValue, Bind, Builder, Contents, Declaration, Dim, Dims, Extent, Fact, Primitive, Values, Work,
 };
@@ -150,6 +151,10 @@ impl Primitive for Fused {
         Work::vector(results, self.steps.len())
     }
 
+    fn by_rows(&self, operands: &[Fact]) -> Option<Vec<bool>> {
+        program_by_rows(&self.steps, operands, 0)
+    }
+
     fn bind(self, cx: &Bind) -> Result<Kernel> {
         let program = Program { inputs: cx.operand_types.into(), steps: self.steps };
         let (kernel, on_scalars) =
@@ -195,6 +200,14 @@ pub(super) fn program_shape(steps: &[Step], inputs: impl Iterator<Item = Option<
         });
     }
     shapes.pop()?
+}
+
+/// Which inputs of a program are sliced with its result, whose rank is at least `rank`.
+pub(super) fn program_by_rows(steps: &[Step], inputs: &[Fact], rank: usize) -> Option<Vec<bool>> {
+    let rank = inputs.iter().filter_map(Fact::rank).fold(rank, usize::max);
+    let reduces =
+        steps.iter().any(|step| matches!(step, Step::Apply(operation, _) if operation.is_row_reduction()));
+    rows::broadcasting(inputs, rank).filter(|_| rank > usize::from(reduces))
 }
 
 /// Runs a program on all of the frame's inputs, overwriting one of them where it can.

@@ -6,6 +6,7 @@ use runtime::Kernel;
 use tensor::{DType, Result, Shape, ensure, error, resolve_axis};
 
 use crate::framework::operand::{integer, integers, require_rank};
+use crate::framework::rows;
 use crate::{Bind, Builder, Composite, Dims, Extent, Fact, Primitive, Values};
 
 op! {
@@ -51,6 +52,11 @@ impl Primitive for GatherV2 {
     fn infer(&self, operands: &[&Fact], results: &mut [Fact]) -> Option<()> {
         results[0]
             .set_shape(self.shape(operands[0].dims()?, operands[1].dims()?, operands[2].integer()?).ok()?.0)
+    }
+
+    fn by_rows(&self, operands: &[Fact]) -> Option<Vec<bool>> {
+        let is_inner = rows::spares_first(&operands[2], operands[0].rank()?);
+        rows::only(usize::from(!is_inner), operands, self.batch_dims == 0 && operands[2].integer().is_some())
     }
 
     fn bind(self, cx: &Bind) -> Result<Kernel> {

@@ -10,6 +10,7 @@ use tensor::{PartialShape, Result, Shape, Tensor, bail, ensure, error, resolve_a
 use super::shape::EnsureShape;
 use crate::framework::layout::{self, Strides, offset_of, strides_of};
 use crate::framework::operand::{self, integer, require_flat, require_rank};
+use crate::framework::rows;
 use crate::{Bind, Builder, Composite, Dims, Extent, Fact, Primitive, Values};
 
 pub(super) fn add<D: Extent>(a: D, b: D) -> Result<D> {
@@ -55,6 +56,12 @@ impl Primitive for ConcatV2 {
         results[0].set_shape(joined_shape(all_dims(parts)?.into_iter(), Some(axis)).ok()?)
     }
 
+    fn by_rows(&self, operands: &[Fact]) -> Option<Vec<bool>> {
+        let (axis, parts) = operands.split_last()?;
+        rows::spares_first(axis, parts.first()?.rank()?)
+            .then(|| (0..operands.len()).map(|index| index < parts.len()).collect())
+    }
+
     fn bind(self, cx: &Bind) -> Result<Kernel> {
         let count = cx.operand_types.len() - 1;
         Ok(Kernel::new(move |frame| {
@@ -62,9 +69,30 @@ impl Primitive for ConcatV2 {
                 resolve_axis(integer(require_flat(frame.input(count), "axis")?)?, frame.input(0).rank())?;
             let parts = frame.inputs(0..count);
             let shape = joined_shape(parts.iter().map(|part| part.shape()), Some(axis))?;
-            let result = layout::join(frame, &parts, axis, &shape)?;
+            let is_append = shape[..axis].iter().all(|&size| size == 1) && frame.can_overwrite(0);
             drop(parts);
-            frame.finish(result)
+            if !is_append {
+                let joined = layout::join(frame, &frame.inputs(0..count), axis, &shape)?;
+                return frame.finish(joined);
+            }
+            // Buffers come in sizes that grow by a constant factor, so a loop that appends seldom copies.
+            let mut first = frame.take(0);
+            let (mut end, rest) = (first.bytes().len(), (1..count).map(|index| frame.input(index)));
+            if first.try_grow(&shape) {
+                for part in rest {
+                    first.bytes_mut()[end..][..part.bytes().len()].copy_from_slice(part.bytes());
+                    end += part.bytes().len();
+                }
+            } else {
+                let joined = layout::join(
+                    frame,
+                    &SmallVec::<[_; 32]>::from_iter([&first].into_iter().chain(rest)),
+                    axis,
+                    &shape,
+                )?;
+                frame.release(std::mem::replace(&mut first, joined));
+            }
+            frame.finish(first)
         }))
     }
 }
@@ -120,6 +148,10 @@ impl Primitive for Pack {
 
     fn infer(&self, operands: &[&Fact], results: &mut [Fact]) -> Option<()> {
         results[0].set_shape(self.shape(all_dims(operands)?.into_iter()).ok()?.0)
+    }
+
+    fn by_rows(&self, operands: &[Fact]) -> Option<Vec<bool>> {
+        (resolve_axis(self.axis, operands.first()?.rank()? + 1).ok()? > 0).then(|| vec![true; operands.len()])
     }
 
     fn bind(self, _: &Bind) -> Result<Kernel> {
@@ -191,6 +223,10 @@ impl Primitive for PadV2 {
 
     fn infer(&self, operands: &[&Fact], results: &mut [Fact]) -> Option<()> {
         infer_padded(operands, &mut results[0])
+    }
+
+    fn by_rows(&self, operands: &[Fact]) -> Option<Vec<bool>> {
+        rows::only(0, operands, operands[1].integers()?.starts_with(&[0, 0]))
     }
 
     fn bind(self, &Bind { isa, .. }: &Bind) -> Result<Kernel> {

@@ -49,6 +49,7 @@ pub mod slice;
 mod sliding;
 pub mod sparse;
 pub mod state;
+pub mod steps;
 pub mod strings;
 pub mod suppression;
 pub mod text;
@@ -113,6 +114,7 @@ tables! {
     state::scatter,
     state::tables,
     state::variables,
+    steps,
     strings,
     suppression,
     text,

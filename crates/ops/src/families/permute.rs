@@ -8,6 +8,7 @@ use tensor::{Result, Shape, ensure, error, resolve_axis};
 use super::join::{Margins, add, margins, pad};
 use crate::framework::layout;
 use crate::framework::operand::{self, integers, require_rank, sizes};
+use crate::framework::rows;
 use crate::{Bind, Builder, Dims, Extent, Fact, Primitive, Values};
 
 op! {
@@ -54,6 +55,10 @@ impl Primitive for Transpose {
             }
             None => None,
         })
+    }
+
+    fn by_rows(&self, operands: &[Fact]) -> Option<Vec<bool>> {
+        rows::only(0, operands, constant_order(&operands[0], &operands[1])?.first() == Some(&0))
     }
 
     fn bind(self, &Bind { isa, .. }: &Bind) -> Result<Kernel> {

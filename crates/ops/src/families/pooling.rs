@@ -14,6 +14,7 @@ use super::sliding::{Sliding, Spelled, channel_axis, channels_of, extents, for_e
 use super::unpooling::MaxPoolBack;
 use super::wide::{accumulate, dispatch_wide, in_wide_type, widen};
 use crate::framework::operand::sizes;
+use crate::framework::rows;
 use crate::{Bind, Builder, Composite, Dims, Extent, Fact, Primitive, Values, Work};
 
 /// The sliding, and the spatial sizes of the window.
@@ -123,6 +124,10 @@ impl Primitive for Pool {
 
     fn work(&self, operands: &[tensor::Shape], _: &[tensor::Shape]) -> Option<Work> {
         Work::vector(operands, 2)
+    }
+
+    fn by_rows(&self, operands: &[Fact]) -> Option<Vec<bool>> {
+        rows::only(0, operands, true)
     }
 
     fn bind(self, &Bind { isa, .. }: &Bind) -> Result<Kernel> {

@@ -9,7 +9,7 @@ use runtime::Frame;
 use smallvec::SmallVec;
 use tensor::{DType, Result, Shape, Tensor, ensure};
 
-use super::elementwise::{program_shape, program_type};
+use super::elementwise::{program_by_rows, program_shape, program_type};
 use crate::{Bind, Declaration, Dims, Fact, Primitive, Target};
 
 /// The operands before those of the epilogue.
@@ -53,6 +53,13 @@ pub(super) fn result_types(epilogue: &[Step], operand_types: &[DType]) -> Result
 pub(super) fn result_shape(epilogue: &[Step], product: Dims, operands: &[&Fact]) -> Option<Dims> {
     let others = operands[FIXED_OPERANDS..].iter().map(|fact| fact.shape.clone());
     program_shape(epilogue, [Some(product)].into_iter().chain(others))
+}
+
+/// For a product of this rank whose first axis is that of its input.
+pub(super) fn by_rows(epilogue: &[Step], operands: &[Fact], rank: usize) -> Option<Vec<bool>> {
+    let others = &operands[FIXED_OPERANDS..];
+    others.iter().all(|other| other.rank() <= Some(rank)).then_some(())?;
+    Some([vec![true, false, false], program_by_rows(epilogue, others, rank)?].concat())
 }
 
 /// An epilogue, ready to run.

@@ -8,6 +8,7 @@ use smallvec::{SmallVec, smallvec};
 use tensor::{DType, Result, ensure, resolve_axis};
 
 use crate::framework::operand::{integer, integers, require_rank};
+use crate::framework::rows;
 use crate::{Bind, Builder, Contents, Dim, Dims, Extent, Fact, Primitive, Values, Work};
 
 named_attribute!(Reduction);
@@ -78,6 +79,10 @@ impl Primitive for Reduce {
         Work::vector(operands, 1)
     }
 
+    fn by_rows(&self, operands: &[Fact]) -> Option<Vec<bool>> {
+        rows::only(0, operands, rows::spares_first(&operands[1], operands[0].rank()?))
+    }
+
     fn bind(self, &Bind { isa, operand_types, .. }: &Bind) -> Result<Kernel> {
         let (reduction, dtype) = (self.reduction, operand_types[0]);
         ensure!(reduction.accepts(dtype), Unimplemented, "{reduction} of {dtype} is not supported");
@@ -129,6 +134,10 @@ impl Primitive for ArgExtreme {
 
     fn work(&self, operands: &[tensor::Shape], _: &[tensor::Shape]) -> Option<Work> {
         Work::vector(operands, 2)
+    }
+
+    fn by_rows(&self, operands: &[Fact]) -> Option<Vec<bool>> {
+        rows::only(0, operands, rows::spares_first(&operands[1], operands[0].rank()?))
     }
 
     fn bind(self, _: &Bind) -> Result<Kernel> {

@@ -124,6 +124,14 @@ impl Primitive for Tile {
         results[0].set_shape(tiled_shape(operands[0].dims()?, &multiples).ok()?)
     }
 
+    fn simplify(&self, b: &mut Builder, operands: &[Value]) -> Result<Option<Values>> {
+        let multiples = b.fact(operands[1]).integers().filter(|_| b.fact(operands[1]).rank() == Some(1));
+        let is_once = multiples.is_some_and(|multiples| {
+            Some(multiples.len()) == b.fact(operands[0]).rank() && multiples.iter().all(|&times| times == 1)
+        });
+        Ok(is_once.then(|| operands[..1].into()))
+    }
+
     fn bind(self, &Bind { isa, .. }: &Bind) -> Result<Kernel> {
         Ok(Kernel::new(move |frame| {
             let (multiples, x) = (sizes(require_rank(frame.input(1), 1, "multiples")?)?, frame.take(0));

@@ -8,6 +8,7 @@ use tensor::{DType, PartialShape, Result, ensure, error, resolve_axis};
 use crate::framework::operand::{
     Integers, integer, integer_tensor, integers, require_flat, require_rank, sizes,
 };
+use crate::framework::rows;
 use crate::{Bind, Builder, Composite, Contents, Dim, Dims, Extent, Fact, Primitive, Values};
 
 op! {
@@ -57,6 +58,65 @@ impl Primitive for Size {
     fn bind(self, _: &Bind) -> Result<Kernel> {
         Ok(Kernel::new(move |frame| {
             frame.finish(integer_tensor(self.out_type, &[], &[frame.input(0).len() as i64])?)
+        }))
+    }
+}
+
+op! {
+    /// Integers that follow from the shapes of the sources.
+    primitive ff.Sizes(sources: [Types]) -> (output: dtype);
+    attrs {
+        /// For each element a factor, and then a source and an axis for each size that it is multiplied by.
+        terms: Vec<Vec<i64>>,
+        is_scalar: bool,
+        dtype: DType,
+    }
+}
+
+impl Sizes {
+    fn each<D, C: FromIterator<D>>(
+        &self,
+        number: fn(i64) -> D,
+        times: impl Fn(D, usize, usize) -> Option<D>,
+    ) -> Option<C> {
+        let element = |term: &Vec<i64>| {
+            let (&factor, sizes) = term.split_first()?;
+            sizes.as_chunks().0.iter().try_fold(number(factor), |product, &[source, axis]| {
+                times(product, source as usize, axis as usize)
+            })
+        };
+        self.terms.iter().map(element).collect()
+    }
+}
+
+impl Primitive for Sizes {
+    fn infer(&self, operands: &[&Fact], results: &mut [Fact]) -> Option<()> {
+        (!self.is_scalar || self.terms.len() == 1).then_some(())?;
+        results[0].set_shape((!self.is_scalar).then(|| Dim::of(self.terms.len())));
+        let size = |source: usize, axis: usize| operands.get(source)?.dims()?.get(axis).copied();
+        let elements =
+            self.each(Dim::constant, |product, source, axis| Some(product.times(size(source, axis)?)))?;
+        results[0].contents = Contents::Symbolic(elements);
+        Some(())
+    }
+
+    fn bind(self, cx: &Bind) -> Result<Kernel> {
+        ensure!(!self.is_scalar || self.terms.len() == 1, "a scalar has one term");
+        let sources = cx.operand_types.len();
+        Ok(Kernel::new(move |frame| {
+            let size = |source: usize, axis: usize| {
+                (source < sources).then(|| frame.input(source).shape().get(axis))?
+            };
+            let values: Option<Integers> = self
+                .each(i64::from, |product, source, axis| product.checked_mul(*size(source, axis)? as i64));
+            let values = values.ok_or_else(|| {
+                error!(InvalidArgument, "the sizes do not exist, or their product is too large")
+            })?;
+            frame.finish(integer_tensor(
+                self.dtype,
+                &[values.len()][..usize::from(!self.is_scalar)],
+                &values,
+            )?)
         }))
     }
 }
@@ -129,6 +189,16 @@ impl Primitive for Reshape {
         if result[0].shape.is_some() && result[0].shape == b.fact(x).shape {
             return Ok(Some(smallvec![x]));
         }
+        // With one size open, the shape need not be computed.
+        if let (Some(dims), None) = (result[0].dims(), b.fact(requested).constant())
+            && b.fact(requested).rank() == Some(1)
+            && b.fact(x).dims().is_some_and(|given| Dim::product(given) == Dim::product(dims))
+            && dims.iter().filter(|dim| dim.known().is_none()).count() == 1
+            && dims.iter().all(|dim| dim.known() != Some(0))
+        {
+            let sizes = b.integers(&Vec::from_iter(dims.iter().map(|dim| dim.value().unwrap_or(-1))))?;
+            return b.op_results(Reshape {}, &[x, sizes]).map(Some);
+        }
         // What a `-1` beside a zero stands for depends on the input's shape, and not only on its size.
         let is_plain = b.fact(requested).elements().is_some_and(|sizes| {
             sizes.iter().all(|size| size.is_size() && !size.is_unknown())
@@ -138,6 +208,18 @@ impl Primitive for Reshape {
             Some(source) if is_plain => b.op_results(Reshape {}, &[source, requested]).map(Some),
             _ => Ok(None),
         }
+    }
+
+    fn by_rows(&self, operands: &[Fact]) -> Option<Vec<bool>> {
+        let (sizes, row) = (operands[1].integers()?, Dim::product(operands[0].dims()?.get(1..)?).value()?);
+        let (&-1, rest) = sizes.split_first()? else { return None };
+        rows::only(
+            0,
+            operands,
+            row > 0
+                && rest.iter().all(|&size| size > 0)
+                && rest.iter().try_fold(1_i64, |count, &size| count.checked_mul(size))? == row,
+        )
     }
 
     fn bind(self, _: &Bind) -> Result<Kernel> {
@@ -175,6 +257,10 @@ impl Primitive for ExpandDims {
     fn infer(&self, operands: &[&Fact], results: &mut [Fact]) -> Option<()> {
         results[0].set_rank(operands[0].rank()? + 1);
         results[0].set_shape(expanded(operands[0].dims()?, operands[1].integer()?).ok()?)
+    }
+
+    fn by_rows(&self, operands: &[Fact]) -> Option<Vec<bool>> {
+        rows::only(0, operands, rows::spares_first(&operands[1], operands[0].rank()? + 1))
     }
 
     fn bind(self, _: &Bind) -> Result<Kernel> {
@@ -215,6 +301,12 @@ impl Primitive for Squeeze {
             operands[0].static_shape()?;
         }
         results[0].set_shape(self.shape(operands[0].dims()?).ok()?)
+    }
+
+    fn by_rows(&self, operands: &[Fact]) -> Option<Vec<bool>> {
+        let rank = operands[0].rank()?;
+        let is_inner = |&axis: &i64| resolve_axis(axis, rank).is_ok_and(|axis| axis > 0);
+        rows::only(0, operands, !self.squeeze_dims.is_empty() && self.squeeze_dims.iter().all(is_inner))
     }
 
     fn bind(self, _: &Bind) -> Result<Kernel> {
@@ -351,4 +443,4 @@ impl Primitive for Conform {
     }
 }
 
-family!(Shape, ShapeN, Size, Rank, Reshape, ExpandDims, Squeeze, BroadcastArgs, EnsureShape, Conform);
+family!(Shape, ShapeN, Size, Sizes, Rank, Reshape, ExpandDims, Squeeze, BroadcastArgs, EnsureShape, Conform);

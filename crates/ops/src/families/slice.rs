@@ -8,6 +8,7 @@ use tensor::{Result, Shape, Tensor, ensure, error, resolve_axis};
 
 use crate::framework::layout::{self, Strides, strides_of};
 use crate::framework::operand::{integer, integers, require_flat, require_rank};
+use crate::framework::rows;
 use crate::{Bind, Dim, Dims, Extent, Fact, Primitive};
 
 op! {
@@ -53,6 +54,15 @@ impl StridedSlice {
         }
         cuts.extend(skipped);
         Ok(cuts)
+    }
+
+    /// The one axis that a slice of so many entries picks an index along, if it leaves all others whole.
+    pub fn only_index(&self, entries: usize) -> Option<usize> {
+        let axis = self.shrink_axis_mask.trailing_zeros() as usize;
+        let is_plain =
+            self.shrink_axis_mask.count_ones() == 1 && self.ellipsis_mask | self.new_axis_mask == 0;
+        let is_whole = |entry| entry == axis || bit(self.begin_mask & self.end_mask, entry);
+        (is_plain && axis < entries && entries < 32 && (0..entries).all(is_whole)).then_some(axis)
     }
 
     /// The first index and the length of a range.
@@ -142,6 +152,16 @@ impl Primitive for StridedSlice {
             }
         }
         results[0].set_shape(shape)
+    }
+
+    fn by_rows(&self, operands: &[Fact]) -> Option<Vec<bool>> {
+        let steps = operands[3].integers()?;
+        let is_whole = match self.cuts(operands[0].rank()?, steps.len()).ok()?.first()? {
+            Cut::Whole => true,
+            &Cut::Range(entry) => bit(self.begin_mask & self.end_mask, entry) && steps[entry] == 1,
+            _ => false,
+        };
+        rows::only(0, operands, is_whole)
     }
 
     fn bind(self, &Bind { isa, .. }: &Bind) -> Result<Kernel> {
@@ -243,6 +263,10 @@ impl Primitive for Split {
         infer_pieces(operands[1], operands[0], results, |_, dim| dim.over(Dim::of(self.num_split)))
     }
 
+    fn by_rows(&self, operands: &[Fact]) -> Option<Vec<bool>> {
+        rows::only(1, operands, rows::spares_first(&operands[0], operands[1].rank()?))
+    }
+
     fn bind(self, &Bind { isa, .. }: &Bind) -> Result<Kernel> {
         let count = self.num_split;
         ensure!(count > 0, "num_split must be at least 1");
@@ -288,6 +312,10 @@ impl Primitive for SplitV {
                 .and_then(|total| self.sizes(&requested, total))
                 .map_or(Dim::UNKNOWN, |sizes| Dim::of(sizes[index])),
         })
+    }
+
+    fn by_rows(&self, operands: &[Fact]) -> Option<Vec<bool>> {
+        rows::only(0, operands, rows::spares_first(&operands[2], operands[0].rank()?))
     }
 
     fn bind(self, &Bind { isa, .. }: &Bind) -> Result<Kernel> {

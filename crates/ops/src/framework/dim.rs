@@ -95,6 +95,12 @@ impl Dim {
         (self.symbols[0] == 0).then_some(self.factor)
     }
 
+    /// The factor and the symbols.
+    pub(crate) fn as_product(&self) -> Option<(i64, &[u32])> {
+        let count = self.symbols.iter().take_while(|&&symbol| symbol != 0).count();
+        (!self.is_unknown()).then_some((self.factor, &self.symbols[..count]))
+    }
+
     pub(crate) fn is_unknown(self) -> bool {
         self.symbols[0] == u32::MAX
     }

@@ -39,7 +39,7 @@ impl Fact {
     }
 
     /// A type that is no tensor counts as a variant, which no rule knows anything about.
-    pub(crate) fn of_type(ty: &Type) -> Self {
+    pub fn of_type(ty: &Type) -> Self {
         let dims = ty.shape().and_then(PartialShape::dims);
         let shape = dims.map(|dims| dims.iter().map(|dim| dim.map_or(Dim::UNKNOWN, Dim::of)).collect());
         Self { shape, ..Self::unknown(ty.dtype().unwrap_or(DType::Variant)) }

@@ -11,3 +11,4 @@ pub mod fact;
 pub mod layout;
 pub mod operand;
 pub mod primitive;
+pub mod rows;

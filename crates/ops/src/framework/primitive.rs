@@ -41,6 +41,12 @@ pub trait Primitive: Declaration + Serialize + DeserializeOwned {
         Self::MOVES_ELEMENTS.then_some(Work::Vector(0))
     }
 
+    /// If each slice along the results' first axis comes from the same slice of some operands and from the whole of
+    /// the others: which are sliced. The facts have no symbols.
+    fn by_rows(&self, _operands: &[Fact]) -> Option<Vec<bool>> {
+        None
+    }
+
     /// Runs once, at load. The kernel must take operands of any rank and shape, or refuse them.
     fn bind(self, cx: &Bind) -> Result<Kernel>;
 }
@@ -80,6 +86,8 @@ pub fn expand<T: Composite>(attributes: &Attributes, b: &mut Builder, operands: 
     T::read(attributes)?.expand(b, operands)
 }
 
+type WorkOf<A> = fn(&A, &[Shape], &[Shape]) -> Option<Work>;
+type ByRows = fn(&Attributes, &[Fact]) -> Option<Vec<bool>>;
 type Infer = fn(&Attributes, &[&Fact], &mut [Fact]) -> Result<()>;
 type Simplify = fn(&Attributes, &mut Builder, &[Value]) -> Result<Option<Values>>;
 
@@ -91,7 +99,8 @@ pub struct PrimitiveHooks {
     pub(crate) normalize: fn(&Attributes) -> Result<Attributes>,
     pub(crate) infer: Infer,
     pub(crate) simplify: Simplify,
-    pub work: fn(&Attributes, &[Shape], &[Shape]) -> Option<Work>,
+    pub work: WorkOf<Attributes>,
+    pub by_rows: ByRows,
     pub(crate) bind: fn(&Attributes, &Bind) -> Result<Kernel>,
     /// The attributes as bytecode holds them.
     pub encode: fn(&Attributes) -> Result<Vec<u8>>,
@@ -108,6 +117,7 @@ impl PrimitiveHooks {
             },
             simplify: |attributes, b, operands| T::read(attributes)?.simplify(b, operands),
             work: |attributes, operands, results| T::read(attributes).ok()?.work(operands, results),
+            by_rows: |attributes, operands| T::read(attributes).ok()?.by_rows(operands),
             bind: |attributes, cx| T::read(attributes)?.bind(cx),
             encode: |attributes| postcard::to_allocvec(&T::read(attributes)?).map_err(corrupt),
         }
@@ -118,7 +128,7 @@ impl PrimitiveHooks {
 pub struct KernelDef {
     pub(crate) name: &'static str,
     pub(crate) bind: fn(&[u8], &Bind) -> Result<Kernel>,
-    pub(crate) work: fn(&[u8], &[Shape], &[Shape]) -> Option<Work>,
+    pub(crate) work: WorkOf<[u8]>,
 }
 
 impl KernelDef {

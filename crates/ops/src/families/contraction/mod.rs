@@ -82,6 +82,17 @@ impl Primitive for Contract {
         Work::vector(results, summed.fold(2, |count: usize, (_, &size)| count.saturating_mul(size)))
     }
 
+    fn by_rows(&self, operands: &[Fact]) -> Option<Vec<bool>> {
+        let [left, right, result] = self.equation.labels([operands[0].rank()?, operands[1].rank()?]).ok()?;
+        let (batch, others) = result.split_first()?;
+        let is_sliced = |labels: &Labels, operand: &Fact| {
+            let (first, rest) = labels.split_first()?;
+            (!rest.contains(batch)).then_some(first == batch && operand.dims()?[0].known() != Some(1))
+        };
+        (!others.contains(batch))
+            .then_some(vec![is_sliced(&left, &operands[0])?, is_sliced(&right, &operands[1])?])
+    }
+
     fn bind(self, &Bind { isa, .. }: &Bind) -> Result<Kernel> {
         Ok(Kernel::new(move |frame| {
             let operands = [frame.input(0), frame.input(1)];
@@ -137,6 +148,10 @@ impl Primitive for Linear {
 
     fn work(&self, _: &[tensor::Shape], results: &[tensor::Shape]) -> Option<Work> {
         Work::vector(results, Work::elements(&self.depth).saturating_mul(2))
+    }
+
+    fn by_rows(&self, operands: &[Fact]) -> Option<Vec<bool>> {
+        product::by_rows(&self.epilogue, operands, self.rows + self.columns.len()).filter(|_| self.rows > 0)
     }
 
     fn bind(self, cx: &Bind) -> Result<Kernel> {

@@ -227,7 +227,8 @@ impl Primitive for DecodeImage {
     }
 
     fn bind(self, cx: &Bind) -> Result<Kernel> {
-        Decoder::new(Caller::Any { animations: self.expand_animations }, self.channels, self.dtype)?.kernel(cx.isa)
+        Decoder::new(Caller::Any { animations: self.expand_animations }, self.channels, self.dtype)?
+            .kernel(cx.isa)
     }
 }
 

@@ -16,10 +16,9 @@ use tensor::{DType, PartialShape, Result, Tensor, ensure, error};
 
 pub use self::algebra::{AddVariants, ZeroVariants};
 use self::array::{
-    TensorArrayCloseV3, TensorArrayConcatV3, TensorArrayGatherV3, TensorArrayReadV3, TensorArrayScatterV3,
-    TensorArraySizeV3, TensorArraySplitV3,
+    TensorArrayCloseV3, TensorArrayConcatV3, TensorArrayGatherV3, TensorArraySizeV3, TensorArraySplitV3,
 };
-pub use self::array::{TensorArrayV3, TensorArrayWriteV3};
+pub use self::array::{TensorArrayReadV3, TensorArrayScatterV3, TensorArrayV3, TensorArrayWriteV3};
 use self::composite::{CompositeTensorVariantFromComponents, CompositeTensorVariantToComponents};
 use self::items::Items;
 use self::map::{

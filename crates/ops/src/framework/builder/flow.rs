@@ -17,7 +17,8 @@ const MAX_ANALYZED_CONSTANT: usize = 64;
 impl Builder<'_> {
     pub(super) fn taken_branch(&self, op: Op, flow: Flow) -> Option<Block> {
         let data = &self.module[op];
-        let selector = self.fact(self.current(*data.operands.first().filter(|_| flow != Flow::Try)?));
+        let selector = self
+            .fact(self.current(*data.operands.first().filter(|_| matches!(flow, Flow::If | Flow::Case))?));
         let index = match flow {
             Flow::If => usize::from(!runtime::is_true(selector.constant()?).ok()?),
             _ => selector.integer().filter(|_| selector.rank() == Some(0))?.try_into().unwrap_or(usize::MAX),

@@ -4,15 +4,18 @@ mod evaluate;
 mod flow;
 mod repeat;
 mod shorthand;
+mod sizes;
 mod sweep;
 
 use cranelift_entity::SecondaryMap;
+use hashbrown::HashMap;
 use ir::{Attributes, Block, Location, Module, Op, OpData, Value};
 use kernels::{Isa, Threads};
 use smallvec::SmallVec;
 use tensor::{DType, Result, Tensor, bail};
 
 use crate::families::graph::Const;
+use crate::families::shape::{Shape, Sizes};
 use crate::{Behavior, Declaration, Dim, Effects, Fact, OpDef, PrimitiveHooks};
 
 pub type Values = SmallVec<[Value; 4]>;
@@ -41,6 +44,9 @@ pub struct Builder<'m> {
     facts: SecondaryMap<Value, Fact>,
     replacements: SecondaryMap<Value, Option<Value>>,
     symbols: u32,
+    witnesses: HashMap<u32, sizes::Witness>,
+    /// The block that is being rebuilt, and those around it.
+    open: Vec<Block>,
     mode: Mode,
     pub target: Target,
     /// Given to each new op.
@@ -65,12 +71,15 @@ impl<'m> Builder<'m> {
             facts: SecondaryMap::with_default(Fact::unknown(DType::Variant)),
             replacements: SecondaryMap::new(),
             symbols: 0,
+            witnesses: HashMap::new(),
+            open: vec![block],
             mode,
             target,
             location: Location::Unknown,
         };
         for argument in b.module[block].arguments.clone() {
             b.record(argument, Fact::of_type(&b.module[argument].ty));
+            b.witness(argument);
         }
         b.sweep(block, &mut rule)
     }
@@ -154,6 +163,14 @@ impl<'m> Builder<'m> {
                 && let Some(constants) = self.fold(hooks, attributes, operands, &facts)
             {
                 return Ok(constants.into_iter().map(|tensor| self.constant(tensor)).collect());
+            }
+            if matches!(def.name, Shape::NAME | Sizes::NAME) {
+                operands.iter().for_each(|&operand| self.witness(operand));
+            }
+            if def.name != Sizes::NAME
+                && let Some(sizes) = self.as_sizes(&facts)?
+            {
+                return Ok(sizes);
             }
             if let Some(values) = (hooks.simplify)(attributes, self, operands)? {
                 return Ok(values);

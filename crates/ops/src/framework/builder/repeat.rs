@@ -50,7 +50,9 @@ impl Builder<'_> {
             .iter()
             .zip(dtypes)
             .for_each(|(&argument, &dtype)| self.record(argument, Fact::unknown(dtype)));
+        self.open.push(region);
         let yielded = build(self, &arguments)?;
+        self.open.pop();
         self.append(Yield::NAME, Attributes::default(), &yielded, Vec::new());
         self.block = outer;
         Ok(region)

@@ -14,7 +14,9 @@ impl Builder<'_> {
     /// Rebuilds `block`, whose arguments have their facts.
     pub(super) fn sweep(&mut self, block: Block, rule: &mut Rule) -> Result<()> {
         let outer = std::mem::replace(&mut self.block, block);
+        self.open.push(block);
         std::mem::take(&mut self.module[block].ops).into_iter().try_for_each(|op| self.visit(op, rule))?;
+        self.open.pop();
         let mut ops = std::mem::take(&mut self.module[block].ops);
         ops.retain(|&op| !self.module[op].name.is_empty());
         (self.module[block].ops, self.block) = (ops, outer);
