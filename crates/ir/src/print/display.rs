@@ -22,11 +22,21 @@ pub fn list<T: Display>(items: impl IntoIterator<Item = T> + Clone) -> impl Disp
 pub fn quoted(bytes: &[u8]) -> impl Display {
     fmt::from_fn(move |f| {
         f.write_char('"')?;
-        bytes.iter().try_for_each(|&byte| match byte {
-            b'\\' => f.write_str("\\\\"),
-            b' '..=b'~' if byte != b'"' => f.write_char(byte.into()),
-            _ => write!(f, "\\{byte:02X}"),
-        })?;
+        // A string may be a serialized weight, so it does not go through the formatter byte by byte.
+        for chunk in bytes.chunks(1 << 16) {
+            let (mut text, mut length) = (vec![0; 3 * chunk.len()], 0);
+            for &byte in chunk {
+                let digit = |nibble: u8| b"0123456789ABCDEF"[usize::from(nibble)];
+                let (spelled, used) = match byte {
+                    b'\\' => ([byte; 3], 2),
+                    b' '..=b'~' if byte != b'"' => ([byte; 3], 1),
+                    _ => ([b'\\', digit(byte >> 4), digit(byte & 15)], 3),
+                };
+                text[length..length + 3].copy_from_slice(&spelled);
+                length += used;
+            }
+            f.write_str(&String::from_utf8_lossy(&text[..length]))?;
+        }
         f.write_char('"')
     })
 }

@@ -2,13 +2,16 @@
 
 mod display;
 mod names;
+mod output;
 
 use std::fmt::{self, Display, Write};
+use std::io;
 
 use cranelift_entity::SecondaryMap;
 pub(crate) use display::{identifier, list, quoted};
 
 use self::names::{Taken, ValueName};
+use self::output::Output;
 use crate::{Attributes, Block, Module, OpData, Value, dialects};
 
 /// How a module is printed. The default is what [`Display`] gives.
@@ -22,7 +25,12 @@ pub struct Style {
 
 impl Module {
     pub fn to_text(&self, style: Style) -> String {
-        Printer::print(self, style)
+        Printer::print(self, style, Output::default()).text
+    }
+
+    /// Writes the text piece by piece, so that that of the weights is never held whole.
+    pub fn write_text(&self, style: Style, sink: &mut dyn io::Write) -> io::Result<()> {
+        Printer::print(self, style, Output::to(sink)).finish()
     }
 
     pub fn to_string_with_locations(&self) -> String {
@@ -39,7 +47,7 @@ impl Display for Module {
 pub(crate) struct Printer<'a> {
     pub module: &'a Module,
     pub style: Style,
-    text: String,
+    output: Output<'a>,
     names: SecondaryMap<Value, ValueName>,
     taken: Taken,
     indent: usize,
@@ -48,11 +56,11 @@ pub(crate) struct Printer<'a> {
 }
 
 impl<'a> Printer<'a> {
-    fn print(module: &'a Module, style: Style) -> String {
+    fn print(module: &'a Module, style: Style, output: Output<'a>) -> Output<'a> {
         let mut printer = Self {
             module,
             style,
-            text: String::new(),
+            output,
             names: SecondaryMap::new(),
             taken: Taken::default(),
             indent: 0,
@@ -62,21 +70,21 @@ impl<'a> Printer<'a> {
         root.attributes = module.attributes.clone();
         root.regions.push(module.body());
         printer.op(&root);
-        printer.text
+        printer.output
     }
 
     pub fn put(&mut self, item: impl Display) -> &mut Self {
-        write!(self.text, "{item}").expect("writing to a string succeeds");
+        write!(self.output, "{item}").expect("the output keeps its errors for the end");
         self
     }
 
     pub fn position(&self) -> usize {
-        self.text.len()
+        self.output.position()
     }
 
     /// Takes back all that was printed after `position`.
     pub fn rewind(&mut self, position: usize) {
-        self.text.truncate(position);
+        self.output.rewind(position);
     }
 
     pub fn values(&mut self, values: &[Value]) -> &mut Self {
@@ -147,7 +155,7 @@ impl<'a> Printer<'a> {
     }
 
     fn indent(&mut self) -> &mut Self {
-        self.text.extend(std::iter::repeat_n(' ', self.indent));
+        self.output.text.extend(std::iter::repeat_n(' ', self.indent));
         self
     }
 
