@@ -1,11 +1,13 @@
 import os
 from collections.abc import Iterable, Iterator, Mapping
+from typing import Literal
 
 from ferroflow import _native
 from ferroflow._errors import InvalidArgumentError, MissingFileError, NotFoundError
 from ferroflow._native import Function
 
 Path = str | os.PathLike[str]
+Stage = Literal["tf-executor", "tf", "mlrt"]
 
 
 class Signatures(Mapping[str, Function]):
@@ -29,7 +31,7 @@ class Signatures(Mapping[str, Function]):
 
 
 class Model:
-    """A SavedModel or a GraphDef, as `load` returns it. Many threads may call it at once."""
+    """A SavedModel, a GraphDef or an MLIR module, as `load` returns it. Many threads may call it at once."""
 
     def __init__(self, path: str, model: _native.Model) -> None:
         self._path, self._model = path, model
@@ -43,6 +45,14 @@ class Model:
         It is compiled on its first call, so keep it for later ones.
         """
         return self._model.function(_names(feeds), _names(fetches))
+
+    def export(self, path: Path, to: Stage, signatures: Mapping[str, Function] | None = None) -> None:
+        """Writes the model as one `.mlir` file, with its variables and tables as they are now.
+
+        `signatures` are functions of this model, by name. By default they are all of its own or, in a GraphDef,
+        the way from the placeholders to the tensors that nothing uses.
+        """
+        self._model.export(to, os.fsdecode(path), None if signatures is None else list(signatures.items()))
 
     def save_variables(self, prefix: Path) -> None:
         """Writes the variables and mutable tables as a TensorFlow checkpoint, under the model's own keys."""
@@ -72,7 +82,7 @@ def load(
     allow_read: Path | Iterable[Path] = (),
     allow_write: Path | Iterable[Path] = (),
 ) -> Model:
-    """Opens a SavedModel's folder, a folder of its numbered versions, or a GraphDef (`.pb`, `.pbtxt`).
+    """Opens a SavedModel's folder, a folder of its numbered versions, a GraphDef (`.pb`, `.pbtxt`) or `.mlir`.
 
     `tags` choose a MetaGraph. By default it is the only one, or the one tagged `serve`.
     `threads` is the most that one call uses. By default it is one for each core.

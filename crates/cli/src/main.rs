@@ -2,6 +2,7 @@
 
 mod bench;
 mod exec;
+mod export;
 mod inputs;
 mod model;
 mod opt;
@@ -29,6 +30,8 @@ enum Command {
     Bench(bench::Args),
     /// Show where a model's time goes, kernel by kernel
     Profile(profile::Args),
+    /// Write a model as MLIR, at a stage of its compilation
+    Export(export::Args),
     /// Verify MLIR text, run passes on it and print it
     Opt(opt::Args),
     /// Run the functions of a TFRT program
@@ -43,6 +46,7 @@ fn main() -> ExitCode {
         Command::Show(args) => show::show(&args),
         Command::Bench(args) => bench::bench(&args),
         Command::Profile(args) => profile::profile(&args),
+        Command::Export(args) => export::export(&args),
         Command::Opt(args) => opt::opt(&args),
         Command::Exec(args) => exec::exec(args),
         Command::Ops => Ok(terminal::lines(ferroflow::supported_ops().into_iter().map(String::from))),

@@ -8,7 +8,7 @@ use tensor::ensure;
 
 #[derive(clap::Args)]
 pub struct Source {
-    /// A SavedModel folder, or a GraphDef (.pb, .pbtxt)
+    /// A SavedModel folder, a GraphDef (.pb, .pbtxt) or an MLIR module (.mlir)
     #[arg(value_name = "MODEL")]
     pub path: PathBuf,
     /// The tags of the MetaGraph, where a SavedModel has several ("" is the empty set)

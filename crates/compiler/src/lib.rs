@@ -1,8 +1,13 @@
 //! From a TensorFlow graph to bytecode: import, passes and emission.
 
+mod conventions;
+mod derived;
+mod edit;
 mod emit;
+pub mod export;
 mod hint;
 pub mod import;
+mod mlrt;
 mod order;
 pub mod passes;
 pub mod pipeline;

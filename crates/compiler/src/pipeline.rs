@@ -17,12 +17,13 @@ pub const NORMALIZE: &[&str] = &[
     "inline",
     "symbol-dce",
     "name-random-streams",
+    "forward-invariants",
     "dce",
-    "tf-convert-ref-variables",
 ];
 
 /// From there to primitives and constants.
-pub const LOWER: &[&str] = &["expand", "forward-invariants", "dce", "freeze-variables", "dce"];
+pub const LOWER: &[&str] =
+    &["tf-convert-ref-variables", "expand", "forward-invariants", "dce", "freeze-variables", "dce"];
 
 /// These change only the speed, and the rounding of floats.
 pub const OPTIMIZE: &[&str] =

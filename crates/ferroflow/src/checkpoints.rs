@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::sync::{Arc, PoisonError};
 
-use compiler::import::{self, Cut, Loading, Step, Unsupported};
+use compiler::import::{self, Cut, FrontEnd, Loading, Step, Unsupported};
 use compiler::passes::{self, Access, Assumed, Context};
 use compiler::{Weights, pipeline};
 use formats::{Checkpoint, Files, Graph, Saver};
@@ -11,26 +11,35 @@ use hashbrown::HashSet;
 use runtime::Resources;
 use tensor::{Error, Result, Tensor, error};
 
-use crate::source::Source;
+use crate::source::{Program, Source};
 
 impl Source {
     /// What has yet to run before the cut can, and the resources that it gives their contents.
     fn loading_steps(&self, cut: &Cut, pending: &HashSet<String>) -> Result<(Vec<Step>, HashSet<String>)> {
-        let mut wanted = HashSet::new();
+        let (mut wanted, Some(model)) = (HashSet::new(), self.saved_model()) else {
+            return Ok(Default::default());
+        };
         if !pending.is_empty() {
             wanted.extend(
-                import::resources(self.graph(), cut)?.into_iter().filter(|name| pending.contains(name)),
+                import::resources(&model.graph, cut)?.into_iter().filter(|name| pending.contains(name)),
             );
         }
-        Ok((self.state.loading.steps(self.graph(), &mut wanted)?, wanted))
+        Ok((self.state.loading.steps(&model.graph, &mut wanted)?, wanted))
+    }
+
+    /// A module's initializers, which run before anything else does.
+    fn initializers(&self) -> &[Cut] {
+        if let Program::Module(stored) = &self.program { &stored.initializers } else { &[] }
     }
 
     /// The ops that the cut or the loading of its resources needs, and that have no declaration.
     pub fn unsupported(&self, cut: &Cut) -> Result<Vec<Unsupported>> {
-        let mut all = import::unsupported(self.graph(), cut)?;
+        let mut all = self.front_end().unsupported(cut)?;
         let pending = self.state.pending.lock().unwrap_or_else(PoisonError::into_inner);
-        for Step { graph, cut } in self.loading_steps(cut, &pending)?.0 {
-            for found in import::unsupported(&graph, &cut)? {
+        let (steps, _) = self.loading_steps(cut, &pending)?;
+        let steps = steps.iter().map(|Step { graph, cut }| (FrontEnd::Graph(graph), cut));
+        for (front_end, cut) in steps.chain(self.initializers().iter().map(|cut| (self.front_end(), cut))) {
+            for found in front_end.unsupported(cut)? {
                 match all.binary_search_by(|known| known.op.cmp(&found.op)) {
                     Ok(at) => all[at].count += found.count,
                     Err(at) => all.insert(at, found),
@@ -44,11 +53,19 @@ impl Source {
     /// all that they are computed from is still as TensorFlow's loader would find it.
     pub fn load_for(&self, cut: &Cut) -> Result<()> {
         let mut pending = self.state.pending.lock().unwrap_or_else(PoisonError::into_inner);
+        for cut in self.initializers() {
+            if pending.contains(&cut.targets[0]) {
+                self.run_once(self.front_end(), cut, &self.state.resources, Path::new(""))
+                    .map_err(|error| error.at("the model's initializer"))?;
+                pending.remove(&cut.targets[0]);
+            }
+        }
         let (steps, loaded) = self.loading_steps(cut, &pending)?;
         let sandbox = self.state.sandbox(self.state.files.clone());
         let prefix = self.saved_model().map(|model| model.checkpoint_prefix()).unwrap_or_default();
         for Step { graph, cut } in &steps {
-            self.run_once(graph, cut, &sandbox, &prefix).map_err(|error| error.at("loading the model"))?;
+            self.run_once(FrontEnd::Graph(graph), cut, &sandbox, &prefix)
+                .map_err(|error| error.at("loading the model"))?;
         }
         loaded
             .iter()
@@ -59,7 +76,7 @@ impl Source {
 
     /// The model's save op writes into a folder of its own, so it can touch nothing beside the checkpoint.
     pub fn save_variables(&self, prefix: &Path) -> Result<()> {
-        let saver = self.saver()?;
+        let (graph, saver) = self.saver()?;
         let cut = Cut {
             feeds: vec![Loading::prefix(saver)],
             fetches: vec![saver.save_tensor.clone()],
@@ -76,10 +93,9 @@ impl Source {
         let _alone = self.state.wait_for(Some(Access::Write));
         self.load_for(&cut)?;
         let view = self.state.sandbox(files.clone());
-        import::resources(self.graph(), &cut)?
-            .iter()
-            .for_each(|name| view.adopt(&self.state.resources, name));
-        self.run_once(self.graph(), &cut, &view, &draft).map_err(|error| error.at("the model's save op"))?;
+        import::resources(graph, &cut)?.iter().for_each(|name| view.adopt(&self.state.resources, name));
+        self.run_once(self.front_end(), &cut, &view, &draft)
+            .map_err(|error| error.at("the model's save op"))?;
         files.allow_write(folder)?;
         files.merge(&[draft], &prefix, false, false)
     }
@@ -89,23 +105,23 @@ impl Source {
         let (cut, restored) = self.state.loading.restore().ok_or_else(no_saver)?;
         let sandbox =
             self.state.sandbox(self.state.files.with_checkpoint(Arc::new(Checkpoint::open(prefix)?)));
-        self.run_once(self.graph(), cut, &sandbox, prefix)
+        self.run_once(self.front_end(), cut, &sandbox, prefix)
             .map_err(|error| error.at("the model's restore op"))?;
         self.state.replace(&sandbox, restored);
         Ok(())
     }
 
-    fn saver(&self) -> Result<&Saver> {
-        self.saved_model().and_then(|model| model.saver.as_ref()).ok_or_else(no_saver)
+    fn saver(&self) -> Result<(&Graph, &Saver)> {
+        self.saved_model().and_then(|model| Some((&model.graph, model.saver.as_ref()?))).ok_or_else(no_saver)
     }
 
     /// The cut's feed, if it has one, is `prefix`. What runs once is not worth optimizing.
-    fn run_once(&self, graph: &Graph, cut: &Cut, resources: &Resources, prefix: &Path) -> Result<()> {
+    fn run_once(&self, front_end: FrontEnd, cut: &Cut, resources: &Resources, prefix: &Path) -> Result<()> {
         let assume_variable = |name: &str, access| match access {
             Access::Read => Ok(resources.variable(name).peek()?.map_or(Assumed::Nothing, Assumed::Value)),
             Access::Write => Ok(Assumed::Nothing),
         };
-        let (mut module, cx) = (import::graph(graph, cut)?, Context::new(self.target, &assume_variable));
+        let (mut module, cx) = (front_end.import(cut)?, Context::new(self.target, &assume_variable));
         passes::run(&mut module, &[pipeline::NORMALIZE, pipeline::LOWER].concat(), &cx)?;
         let prefix = Tensor::from_strings(&[], [prefix.as_os_str().as_encoded_bytes()])?;
         let executable = pipeline::load(module, import::MAIN, &cx, &Weights::default(), resources)?;

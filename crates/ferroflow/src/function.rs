@@ -3,7 +3,9 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use compiler::import::{self, Cut, Feed, Unsupported};
+use compiler::export::Entry;
+use compiler::import::{Cut, Feed, Unsupported};
+use formats::TensorInfo;
 use runtime::{Interrupt, Recorder};
 use tensor::{DType, Error, PartialShape, Result, Tensor, bail, ensure, error};
 
@@ -62,12 +64,22 @@ struct Inner {
     source: Arc<Source>,
     inputs: Vec<TensorSpec>,
     outputs: Vec<TensorSpec>,
+    /// In a module, the function that it is.
+    target: Option<String>,
     plans: Plans,
 }
 
 impl Function {
-    pub(crate) fn new(source: Arc<Source>, inputs: Vec<TensorSpec>, outputs: Vec<TensorSpec>) -> Self {
-        Self { inner: Arc::new(Inner { source, inputs, outputs, plans: Plans::default() }), timeout: None }
+    pub(crate) fn new(
+        source: Arc<Source>,
+        inputs: Vec<TensorSpec>,
+        outputs: Vec<TensorSpec>,
+        target: Option<String>,
+    ) -> Self {
+        Self {
+            inner: Arc::new(Inner { source, inputs, outputs, target, plans: Plans::default() }),
+            timeout: None,
+        }
     }
 
     pub fn inputs(&self) -> &[TensorSpec] {
@@ -89,7 +101,12 @@ impl Function {
         let outputs = outputs.iter().map(|name| spec(name.as_ref())).collect::<Result<_>>()?;
         Ok(Self {
             timeout: self.timeout,
-            ..Self::new(self.inner.source.clone(), self.inner.inputs.clone(), outputs)
+            ..Self::new(
+                self.inner.source.clone(),
+                self.inner.inputs.clone(),
+                outputs,
+                self.inner.target.clone(),
+            )
         })
     }
 
@@ -111,7 +128,7 @@ impl Function {
             self.add_plan(shapes)
         } else {
             let cut = self.cut(&shapes)?;
-            import::graph(self.inner.source.graph(), &cut).and_then(|_| self.inner.source.load_for(&cut))
+            self.inner.source.front_end().import(&cut).and_then(|_| self.inner.source.load_for(&cut))
         }
     }
 
@@ -198,6 +215,23 @@ impl Function {
         }
     }
 
+    /// Imports the function for export from `source`, and loads what it needs.
+    pub(crate) fn entry(&self, name: &str, source: &Arc<Source>) -> Result<Entry> {
+        ensure!(Arc::ptr_eq(source, &self.inner.source), "it is a function of another model");
+        let cut = self.cut(&vec![PartialShape::UNRANKED; self.inputs().len()])?;
+        let module = source.front_end().import(&cut)?;
+        source.load_for(&cut)?;
+        let info = |TensorSpec { name, dtype, shape, default, tensor }| TensorInfo {
+            name,
+            dtype,
+            shape,
+            default,
+            tensor,
+        };
+        let infos = |specs: &[TensorSpec]| specs.iter().cloned().map(info).collect();
+        Ok(Entry { name: name.into(), inputs: infos(self.inputs()), outputs: infos(self.outputs()), module })
+    }
+
     /// An op deep in the model refuses a shape, but what the caller can mend is the input.
     fn with_odd_shapes(&self, error: Error, inputs: &[Tensor]) -> Error {
         let odd = self.inputs().iter().zip(inputs).filter(|(spec, input)| !spec.shape.admits(input.shape()));
@@ -225,7 +259,7 @@ impl Function {
         Ok(Cut {
             feeds: self.inputs().iter().zip(shapes).map(feed).collect::<Result<_>>()?,
             fetches: self.outputs().iter().map(|spec| spec.tensor.clone()).collect(),
-            targets: Vec::new(),
+            targets: Vec::from_iter(self.inner.target.clone()),
         })
     }
 }

@@ -14,6 +14,7 @@
 
 mod checkpoints;
 mod exec;
+mod export;
 mod function;
 pub mod mlir;
 mod model;
@@ -23,6 +24,7 @@ mod profile;
 mod source;
 mod state;
 
+pub use compiler::export::Stage;
 pub use compiler::import::Unsupported;
 pub use exec::{ExecOptions, exec};
 pub use function::{Function, TensorSpec};

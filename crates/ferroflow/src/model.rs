@@ -5,15 +5,13 @@ use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use compiler::import;
-use formats::TensorInfo;
+use compiler::import::{Cut, MAIN};
+use formats::{Signature, TensorInfo};
 use tensor::{Result, bail, ensure};
 use walkdir::WalkDir;
 
-use crate::source::Source;
+use crate::source::{Program, Source};
 use crate::{Function, TensorSpec, quoted};
-
-const DEFAULT_SIGNATURE: &str = "serving_default";
 
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
@@ -38,15 +36,17 @@ pub struct Size {
     pub functions: usize,
 }
 
-/// A loaded SavedModel or GraphDef.
+/// A loaded SavedModel, GraphDef or MLIR module.
 #[derive(Clone)]
 pub struct Model {
-    source: Arc<Source>,
+    pub(crate) source: Arc<Source>,
     signatures: Arc<BTreeMap<String, Function>>,
 }
 
 impl Model {
-    /// Opens a SavedModel's folder, a folder of its numbered versions, or a GraphDef (`.pb` or `.pbtxt`).
+    pub const DEFAULT_SIGNATURE: &str = "serving_default";
+
+    /// Opens a SavedModel's folder, a folder of its numbered versions, a GraphDef (`.pb`, `.pbtxt`) or a `.mlir` file.
     pub fn load(path: impl AsRef<Path>) -> Result<Self> {
         Self::load_with(path, &Options::default())
     }
@@ -54,14 +54,20 @@ impl Model {
     pub fn load_with(path: impl AsRef<Path>, options: &Options) -> Result<Self> {
         let source = Arc::new(Source::open(path.as_ref(), options)?);
         let specs = |infos: &[TensorInfo]| infos.iter().map(|info| declared(&source, info)).collect();
-        let signatures = (source.saved_model().iter().flat_map(|model| &model.signatures))
-            .map(|(name, signature)| {
-                (
-                    name.clone(),
-                    Function::new(source.clone(), specs(&signature.inputs), specs(&signature.outputs)),
-                )
-            })
-            .collect();
+        let function = |signature: &Signature, target| {
+            Function::new(source.clone(), specs(&signature.inputs), specs(&signature.outputs), target)
+        };
+        let signatures = match &source.program {
+            Program::SavedModel(model) => model
+                .signatures
+                .iter()
+                .map(|(name, signature)| (name.clone(), function(signature, None)))
+                .collect(),
+            Program::GraphDef(_) => BTreeMap::new(),
+            Program::Module(stored) => (stored.signatures.iter())
+                .map(|(name, (target, signature))| (name.clone(), function(signature, Some(target.clone()))))
+                .collect(),
+        };
         Ok(Self { source, signatures: Arc::new(signatures) })
     }
 
@@ -90,21 +96,23 @@ impl Model {
         }
     }
 
-    /// `serving_default`, or else the only signature.
+    /// `serving_default`, or else the only signature, or a module's `main`.
     pub fn default_signature(&self) -> Result<Function> {
         let only = self.signature_names().next().filter(|_| self.signatures.len() == 1);
-        self.signature(only.unwrap_or(DEFAULT_SIGNATURE))
+        let usual =
+            [Self::DEFAULT_SIGNATURE, MAIN].into_iter().find(|name| self.signatures.contains_key(*name));
+        self.signature(only.or(usual).unwrap_or(Self::DEFAULT_SIGNATURE))
     }
 
     /// The function from any tensors of the graph to any others. They are named like `x:0`.
     pub fn function(&self, feeds: &[impl AsRef<str>], fetches: &[impl AsRef<str>]) -> Result<Function> {
         let spec = |name: &str| {
-            let (dtype, shape) = import::describe(self.source.graph(), name)?;
+            let (dtype, shape) = self.source.front_end().describe(name)?;
             Ok(TensorSpec { name: name.into(), dtype, shape, default: None, tensor: name.into() })
         };
         let inputs = feeds.iter().map(|name| spec(name.as_ref())).collect::<Result<_>>()?;
         let outputs = fetches.iter().map(|name| spec(name.as_ref())).collect::<Result<_>>()?;
-        Ok(Function::new(self.source.clone(), inputs, outputs))
+        Ok(Function::new(self.source.clone(), inputs, outputs, None))
     }
 
     /// Writes the variables and mutable tables as a TensorFlow checkpoint, under the model's own keys. One that
@@ -120,23 +128,30 @@ impl Model {
 
     /// The tensors that are likely to be a GraphDef's inputs.
     pub fn placeholders(&self) -> Vec<String> {
-        import::placeholders(self.source.graph())
+        self.source.front_end().placeholders()
+    }
+
+    /// Those of the [`Self::placeholders`] that these tensors need.
+    pub fn placeholders_for(&self, fetches: &[impl AsRef<str>]) -> Result<Vec<String>> {
+        let fetches = fetches.iter().map(|name| name.as_ref().into()).collect();
+        let unfed = self.source.front_end().unfed(&Cut { fetches, ..Cut::default() })?;
+        Ok(unfed.into_iter().map(|node| node + ":0").collect())
     }
 
     /// The tensors that nothing uses, which are likely to be a GraphDef's outputs.
     pub fn sinks(&self) -> Vec<String> {
-        import::sinks(self.source.graph())
+        self.source.front_end().sinks()
     }
 
     pub fn size(&self) -> Size {
-        let graph = self.source.graph();
+        let (nodes, functions) = self.source.front_end().size();
         let entries = WalkDir::new(&self.source.path).follow_links(true).max_depth(2).into_iter().flatten();
         let file_bytes = entries
             .filter_map(|entry| entry.metadata().ok())
             .filter(Metadata::is_file)
             .map(|file| file.len())
             .sum();
-        Size { file_bytes, nodes: graph.nodes.len(), functions: graph.function_count() }
+        Size { file_bytes, nodes, functions }
     }
 
     pub(crate) fn target(&self) -> ops::Target {
@@ -156,7 +171,7 @@ impl Model {
 
 /// Old signatures leave out types, which the graph then tells. One that it cannot fails when it is called.
 fn declared(source: &Source, info: &TensorInfo) -> TensorSpec {
-    let dtype = info.dtype.or_else(|| import::describe(source.graph(), &info.tensor).ok()?.0);
+    let dtype = info.dtype.or_else(|| source.front_end().describe(&info.tensor).ok()?.0);
     TensorSpec {
         name: info.name.clone(),
         dtype,

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use arc_swap::ArcSwap;
-use compiler::import::{self, Cut};
+use compiler::import::{Cut, FrontEnd, Stored};
 use compiler::passes::{Access, Context};
 use compiler::{Weights, pipeline};
 use formats::{Files, Graph, ModelPath, SavedModel};
@@ -19,7 +19,7 @@ use crate::premises::Premises;
 use crate::state::State;
 
 pub struct Source {
-    /// The folder of a SavedModel, or the file of a GraphDef.
+    /// The folder of a SavedModel, or the file of any other model.
     pub path: PathBuf,
     pub program: Program,
     pub target: Target,
@@ -30,6 +30,7 @@ pub struct Source {
 pub enum Program {
     SavedModel(Box<SavedModel>),
     GraphDef(Graph),
+    Module(Box<Stored>),
 }
 
 impl Source {
@@ -40,28 +41,47 @@ impl Source {
                 (Program::SavedModel(SavedModel::open(&folder, options.tags.as_deref())?.into()), folder)
             }
             ModelPath::GraphDef(file) => (Program::GraphDef(Graph::read(&file)?), file),
+            ModelPath::Mlir(file) => (Program::Module(read_module(&file)?.into()), file),
         };
-        let model = if let Program::SavedModel(model) = &program { Some(&**model) } else { None };
-        let mut files = model.map(Files::of).unwrap_or_default();
+        let mut files = Files::default();
+        match &program {
+            Program::SavedModel(model) => files = Files::of(model),
+            Program::GraphDef(_) => {}
+            Program::Module(stored) => {
+                let embedded =
+                    stored.assets.iter().filter_map(|asset| Some((&asset.path, asset.contents.clone()?)));
+                embedded.for_each(|(path, contents)| files.embed(path.clone(), contents));
+            }
+        }
         options.allow_read.iter().try_for_each(|folder| files.allow_read(folder))?;
         options.allow_write.iter().try_for_each(|folder| files.allow_write(folder))?;
-        Ok(Self { state: State::new(model, files)?, path, program, target, weights: ArcSwap::default() })
+        Ok(Self { state: State::new(&program, files)?, path, program, target, weights: ArcSwap::default() })
     }
 
     pub fn saved_model(&self) -> Option<&SavedModel> {
         if let Program::SavedModel(model) = &self.program { Some(model) } else { None }
     }
 
-    pub fn graph(&self) -> &Graph {
+    pub fn front_end(&self) -> FrontEnd<'_> {
         match &self.program {
-            Program::SavedModel(model) => &model.graph,
-            Program::GraphDef(graph) => graph,
+            Program::SavedModel(model) => FrontEnd::Graph(&model.graph),
+            Program::GraphDef(graph) => FrontEnd::Graph(graph),
+            Program::Module(stored) => FrontEnd::Module(stored),
+        }
+    }
+
+    /// The paths by which the model's ops read its assets.
+    pub fn assets(&self) -> Vec<PathBuf> {
+        match &self.program {
+            Program::SavedModel(model) => model.assets.iter().map(|asset| asset.path.clone()).collect(),
+            Program::GraphDef(_) => Vec::new(),
+            Program::Module(stored) => stored.assets.iter().map(|asset| asset.path.clone()).collect(),
         }
     }
 
     /// `before` are the premises of the plan that the new one replaces.
     pub fn compile(&self, cut: &Cut, before: Option<&Premises>) -> Result<(Executable, Premises)> {
-        let module = import::graph(self.graph(), cut)?;
+        let module = self.front_end().import(cut)?;
         let _shared = self.state.wait_for(Some(Access::Read));
         self.load_for(cut)?;
         if before.is_some() {
@@ -76,4 +96,9 @@ impl Source {
         let executable = pipeline::compile(module, &cx, &self.weights.load_full(), &self.state.resources)?;
         Ok((executable, premises.into_inner()))
     }
+}
+
+fn read_module(file: &Path) -> Result<Stored> {
+    let module = ir::read(&formats::read_text(file)?, &file.to_string_lossy())?;
+    Stored::new(module, file.parent().unwrap_or(file)).map_err(|error| error.at(file.display()))
 }

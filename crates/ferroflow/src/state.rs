@@ -5,18 +5,20 @@ use std::sync::{Arc, Mutex, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGua
 
 use compiler::import::{Loading, Origin};
 use compiler::passes::Access;
-use formats::{Checkpoint, Files, SavedModel};
+use formats::{Checkpoint, Files};
 use hashbrown::HashSet;
 use ops::families::state::files;
 use runtime::Resources;
 use tensor::{Code, Result};
+
+use crate::source::Program;
 
 #[derive(Default)]
 pub struct State {
     pub resources: Resources,
     pub loading: Loading,
     pub files: Files,
-    /// The resources whose part of the restore op and the init op has yet to run.
+    /// The resources whose part of the restore op and the init op has yet to run, or a module's initializers.
     pub pending: Mutex<HashSet<String>>,
     /// How often resources have been replaced under the plans that were bound to them.
     restores: AtomicU64,
@@ -32,9 +34,17 @@ pub struct Turn<'a> {
 
 impl State {
     /// Reads the checkpoint's index, and no tensor.
-    pub fn new(model: Option<&SavedModel>, mut files: Files) -> Result<Self> {
+    pub fn new(program: &Program, mut files: Files) -> Result<Self> {
         let mut state = Self::default();
-        if let Some(model) = model {
+        if let Program::Module(stored) = program {
+            for (name, value) in &stored.variables {
+                let value = value.clone();
+                state.resources.variable(name).defer(move || Ok(value.clone()));
+            }
+            state.pending =
+                Mutex::new(stored.initializers.iter().flat_map(|cut| cut.targets.clone()).collect());
+        }
+        if let Program::SavedModel(model) = program {
             state.loading = Loading::of(model)?;
             // A model may lack its checkpoint as long as nothing is read from it.
             let checkpoint = match model.saver.as_ref().map(|_| model.checkpoint().map(Arc::new)) {

@@ -21,6 +21,8 @@ pub struct Files {
     writable: ReadScope,
     /// Opened with the model, so that they can be read even after its folder is replaced or removed.
     assets: HashMap<PathBuf, Arc<Mutex<File>>>,
+    /// The assets that a single-file model holds, under the paths by which its ops ask for them.
+    embedded: HashMap<PathBuf, Arc<[u8]>>,
     /// May be read wherever it lies.
     own_checkpoint: Option<Arc<Checkpoint>>,
     /// Tensors are restored one by one, and should not each parse the index.
@@ -37,6 +39,10 @@ impl Files {
         let assets =
             model.assets.iter().take(MAX_OPEN_ASSETS).filter_map(|asset| open(&asset.path)).collect();
         Self { readable: model.scope.clone(), assets, ..Self::default() }
+    }
+
+    pub fn embed(&mut self, path: PathBuf, contents: Arc<[u8]>) {
+        self.embedded.insert(path, contents);
     }
 
     pub fn allow_read(&mut self, folder: &Path) -> Result<()> {
@@ -72,6 +78,9 @@ impl Files {
     }
 
     pub fn read(&self, path: &Path) -> Result<Vec<u8>> {
+        if let Some(contents) = self.embedded.get(path) {
+            return Ok(contents.to_vec());
+        }
         let Some(asset) = self.assets.get(path) else { return files::read(&self.readable(path)?) };
         let mut file = asset.lock().unwrap_or_else(PoisonError::into_inner);
         let size =

@@ -22,6 +22,11 @@ pub(crate) fn read(path: &Path) -> Result<Vec<u8>> {
     read_open(path, &mut file, size)
 }
 
+pub fn read_text(path: &Path) -> Result<String> {
+    String::from_utf8(read(path)?)
+        .map_err(|cause| error!(DataLoss, "{}: not UTF-8 text: {}", path.display(), cause.utf8_error()))
+}
+
 pub(crate) fn read_open(path: &Path, file: &mut File, size: u64) -> Result<Vec<u8>> {
     ensure!(size <= MAX_FILE_BYTES, ResourceExhausted, "{}: the file is over 8 GiB", path.display());
     let mut bytes = Vec::new();
@@ -79,13 +84,18 @@ impl ReadScope {
 
 /// Writes a file so that it is never seen half written. A device or a pipe is simply written to.
 pub fn write_atomically(path: &Path, bytes: &[u8]) -> Result<()> {
-    let write = || -> io::Result<()> {
+    stream_atomically(path, &mut |file| file.write_all(bytes))
+}
+
+/// As [`write_atomically`], for contents that `fill` writes piece by piece.
+pub fn stream_atomically(path: &Path, fill: &mut dyn FnMut(&mut File) -> io::Result<()>) -> Result<()> {
+    let mut write = || -> io::Result<()> {
         let existing = fs::metadata(path).ok();
         // `/dev/stdout` may lead to a regular file, which its writer has open and must not lose.
         let is_stream =
             ["/dev/stdout", "/dev/stderr", "/dev/fd", "/proc"].iter().any(|p| path.starts_with(p));
         if is_stream || existing.as_ref().is_some_and(|metadata| !metadata.is_file()) {
-            return File::options().append(true).open(path)?.write_all(bytes);
+            return fill(&mut File::options().append(true).open(path)?);
         }
         // A link stays, and its target is replaced.
         let target = if existing.is_some() { path.canonicalize()? } else { std::path::absolute(path)? };
@@ -95,7 +105,7 @@ pub fn write_atomically(path: &Path, bytes: &[u8]) -> Result<()> {
         if let Some(metadata) = existing {
             file.as_file().set_permissions(metadata.permissions())?;
         }
-        file.as_file_mut().write_all(bytes)?;
+        fill(file.as_file_mut())?;
         file.persist(&target)?;
         Ok(())
     };

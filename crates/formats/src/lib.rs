@@ -21,7 +21,7 @@ mod text;
 pub use access::Files;
 pub use checkpoint::Checkpoint;
 pub use convert::convert;
-pub use files::{ReadScope, write_atomically};
+pub use files::{ReadScope, read_text, stream_atomically, write_atomically};
 pub use graph::Graph;
 pub use locate::{ModelPath, locate};
 pub use saved_model::{Asset, SavedModel, Saver, Signature, TensorInfo};

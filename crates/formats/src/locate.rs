@@ -15,6 +15,8 @@ pub enum ModelPath {
     SavedModel(PathBuf),
     /// The `.pb` or `.pbtxt` file.
     GraphDef(PathBuf),
+    /// The `.mlir` file.
+    Mlir(PathBuf),
 }
 
 const KERAS: &str = "this is a Keras model, which holds no TensorFlow graph: export it with \
@@ -26,12 +28,13 @@ const CHECKPOINT: &str = "this is a training checkpoint, not a model to serve: r
     export it with `tf.saved_model.save` or `model.export`, and give that folder";
 const HUB_MODULE: &str = "this is a TF1 Hub module, which only tensorflow_hub can initialize: load it with \
     `m = hub.load(PATH)`, save it with `tf.saved_model.save(m, FOLDER, m.signatures)`, and give that folder";
+const BYTECODE: &str = "MLIR bytecode is not supported: give the module as text";
 const PART: &str = "this is only a part of a model";
 
 /// How many entries the search for a model near by may look at.
 const MAX_SEARCHED: usize = 2000;
 
-/// Understands a SavedModel folder, its `saved_model.pb`, a folder of numbered versions and a GraphDef file.
+/// Understands a SavedModel folder, its `saved_model.pb`, a folder of numbered versions, a GraphDef and MLIR text.
 pub fn locate(path: &Path) -> Result<ModelPath> {
     let metadata = fs::metadata(path).map_err(|cause| match path.with_added_extension("index").exists() {
         true => refuse(path, CHECKPOINT),
@@ -46,6 +49,7 @@ pub fn locate(path: &Path) -> Result<ModelPath> {
     }
     match advice_by_name(&lowercase_name(path)).or(advice_by_content(&head(path)?)) {
         Some(advice) => Err(refuse(path, advice)),
+        None if lowercase_name(path).ends_with(".mlir") => Ok(ModelPath::Mlir(path.into())),
         None => Ok(ModelPath::GraphDef(path.into())),
     }
 }
@@ -147,6 +151,7 @@ fn advice_by_content(head: &[u8]) -> Option<&'static str> {
     match head {
         [0x89, b'H', b'D', b'F', ..] => Some(KERAS),
         [b'P', b'K', 3, 4, ..] | [0x1f, 0x8b, ..] => Some(ARCHIVE),
+        [b'M', b'L', 0xEF, b'R', ..] => Some(BYTECODE),
         [_, _, _, 0, b'T', b'F', b'L', b'3'] => Some(TFLITE),
         _ => None,
     }

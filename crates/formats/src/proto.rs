@@ -38,7 +38,32 @@ pub(crate) fn read(path: &Path, message: &str) -> Result<Bytes> {
     Ok(bytes.into())
 }
 
+/// The messages that MLIR holds in strings.
+macro_rules! text_forms {
+    ($($message:ident),*) => {$(
+        impl $message {
+            fn descriptor() -> Result<prost_reflect::MessageDescriptor> {
+                reflect::built_in(concat!("tensorflow.", stringify!($message)))
+            }
+
+            pub fn from_text(text: &[u8]) -> Result<Self> {
+                decode(text::to_binary(text.into(), &Self::descriptor()?)?, stringify!($message))
+            }
+
+            pub fn to_text(&self) -> Result<String> {
+                text::from_binary(&self.encode_to_vec(), &Self::descriptor()?)
+            }
+        }
+    )*};
+}
+
+text_forms!(Attr, NodeDef, TensorProto);
+
 impl Attr {
+    pub fn new(key: &str, value: attr_value::Value) -> Self {
+        Self { key: key.into(), value: AttrValue { value: Some(value) }.encode_to_vec().into() }
+    }
+
     /// Decodes the value.
     pub fn get(&self) -> Result<attr_value::Value> {
         let attribute: AttrValue = decode(self.value.clone(), "attribute")?;

@@ -4,7 +4,6 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 use bytes::Bytes;
-use prost::Message;
 use tensor::{DType, Error, PartialShape, Result, Tensor, bail, ensure, error};
 
 use crate::proto::attr_value::Value;
@@ -193,9 +192,7 @@ fn bind_assets(graph: &mut Graph, assets: &[Asset]) -> Result<()> {
             [path.as_os_str().as_encoded_bytes()],
         )?)?;
         let attributes = [("dtype", Value::Type(DType::String as i32)), ("value", Value::Tensor(path))];
-        let encode = |value| proto::AttrValue { value: Some(value) }.encode_to_vec().into();
-        node.attr =
-            attributes.map(|(key, value)| proto::Attr { key: key.into(), value: encode(value) }).into();
+        node.attr = attributes.map(|(key, value)| proto::Attr::new(key, value)).into();
         (node.op, node.input) = ("Const".into(), Vec::new());
     }
     Ok(())

@@ -31,6 +31,14 @@ pub fn dtype(data_type: i32) -> Result<DType> {
 }
 
 impl TensorShapeProto {
+    pub fn from_partial(shape: &PartialShape) -> Self {
+        let dim = |size: &Option<usize>| Dim { size: size.map_or(-1, |size| size as i64) };
+        Self {
+            dim: shape.dims().into_iter().flatten().map(dim).collect(),
+            unknown_rank: shape.dims().is_none(),
+        }
+    }
+
     pub fn to_partial(&self) -> Result<PartialShape> {
         if self.unknown_rank {
             return Ok(PartialShape::UNRANKED);
@@ -100,8 +108,7 @@ impl TensorProto {
     }
 
     pub fn from_tensor(tensor: &Tensor) -> Result<Self> {
-        let dim = tensor.shape().iter().map(|&size| Dim { size: size as i64 }).collect();
-        let tensor_shape = Some(TensorShapeProto { dim, unknown_rank: false });
+        let tensor_shape = Some(TensorShapeProto::from_partial(&PartialShape::known(tensor.shape())));
         let mut proto = Self { dtype: tensor.dtype() as i32, tensor_shape, ..Self::default() };
         match tensor.dtype() {
             DType::String => proto.string_val = tensor.strings()?.map(Bytes::copy_from_slice).collect(),
@@ -120,12 +127,6 @@ impl TensorProto {
             proto.tensor_content = packed.into();
         }
         Ok(proto.encode_to_vec())
-    }
-
-    /// Reads a tensor in protobuf's text format.
-    pub fn parse_text(text: &str) -> Result<Tensor> {
-        let descriptor = crate::reflect::built_in("tensorflow.TensorProto")?;
-        Self::parse(&crate::text::to_binary(text.into(), &descriptor)?)
     }
 
     /// Reads a serialized tensor that is an op's operand, so any fault in it is an invalid argument.

@@ -6,11 +6,20 @@ use std::ops::Range;
 use bytes::Bytes;
 use miette::Diagnostic;
 use prost::Message;
+use prost_reflect::text_format::FormatOptions;
 use prost_reflect::{DynamicMessage, MessageDescriptor};
 use tensor::{Result, ensure, error};
 
 /// Real files nest about a dozen deep.
 const MAX_DEPTH: usize = 64;
+
+/// Translates the binary form of a message into its text form, on one line.
+pub(crate) fn from_binary(bytes: &[u8], descriptor: &MessageDescriptor) -> Result<String> {
+    let parsed = DynamicMessage::decode(descriptor.clone(), bytes);
+    let parsed = parsed.map_err(|cause| error!(DataLoss, "not a valid {}: {cause}", descriptor.name()))?;
+    let lines = parsed.to_text_format_with_options(&FormatOptions::new().pretty(true));
+    Ok(Vec::from_iter(lines.lines().map(str::trim_start)).join(" "))
+}
 
 /// Translates the text form of a message into its binary form.
 pub fn to_binary(mut text: Vec<u8>, descriptor: &MessageDescriptor) -> Result<Bytes> {

@@ -17,7 +17,7 @@ type Arguments = SmallVec<[Tensor; 4]>;
 /// A signature, or another cut of a model's graph. Call it with arrays, and get a dict of arrays.
 #[pyclass(frozen, module = "ferroflow")]
 pub struct Function {
-    function: ferroflow::Function,
+    pub function: ferroflow::Function,
     /// Python keeps a string's hash, so these are looked up and stored without hashing.
     input_keys: Vec<Py<PyString>>,
     output_keys: Vec<Py<PyString>>,

@@ -63,6 +63,24 @@ impl Model {
         Ok(Function::new(py, self.0.function(&feeds, &fetches).map_err(raise)?, true))
     }
 
+    fn export(
+        &self,
+        py: Python,
+        stage: &str,
+        path: PathBuf,
+        signatures: Option<Vec<(String, PyRef<Function>)>>,
+    ) -> PyResult<()> {
+        let stage = stage.parse().map_err(raise)?;
+        let chosen =
+            signatures.iter().flatten().map(|(name, function)| (name.as_str(), function.function.clone()));
+        let chosen = signatures.is_some().then(|| Vec::from_iter(chosen));
+        let export = || match &chosen {
+            Some(chosen) => self.0.export_functions(chosen, stage, &path),
+            None => self.0.export(stage, &path),
+        };
+        py.detach(export).map_err(raise)
+    }
+
     fn save_variables(&self, py: Python, prefix: PathBuf) -> PyResult<()> {
         py.detach(|| self.0.save_variables(prefix)).map_err(raise)
     }

@@ -2,6 +2,7 @@
 
 mod bad_input;
 mod exec;
+mod export;
 mod opt;
 mod reports;
 mod run;

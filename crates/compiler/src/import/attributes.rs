@@ -10,13 +10,18 @@ use super::MAIN;
 
 /// Leaves out annotations, whose names start with `_`. They steer TensorFlow's placement and optimizers or,
 /// like `_output_shapes`, claim what nothing enforces.
-pub(super) fn significant(attributes: &[Attr]) -> impl Iterator<Item = &Attr> {
+pub(crate) fn significant(attributes: &[Attr]) -> impl Iterator<Item = &Attr> {
     attributes.iter().filter(|attribute| !attribute.key.starts_with('_'))
 }
 
 pub(super) fn convert(graph: &Graph, attributes: &[Attr]) -> Result<Attributes> {
+    convert_with(attributes, &|function| symbol(graph, function))
+}
+
+/// `symbol` gives the symbol of a function that an attribute names.
+pub(crate) fn convert_with(attributes: &[Attr], symbol: &dyn Fn(&str) -> Name) -> Result<Attributes> {
     let entries = significant(attributes).map(|attribute| {
-        let value = attribute.get().and_then(|value| convert_value(graph, value));
+        let value = attribute.get().and_then(|value| convert_value(value, symbol));
         Ok((&attribute.key, value.map_err(|error| error.at(format_args!("attribute {}", attribute.key)))?))
     });
     entries.collect()
@@ -35,14 +40,14 @@ pub(super) fn of_dtype(dtype: DType) -> Attribute {
     Attribute::Type(Type::Scalar(dtype))
 }
 
-fn convert_value(graph: &Graph, value: Value) -> Result<Attribute> {
+fn convert_value(value: Value, symbol: &dyn Fn(&str) -> Name) -> Result<Attribute> {
     let int = |int| Attribute::Int(int, DType::I64);
     let float = |float: f32| Attribute::float(float.into(), DType::F32);
     let ty = |number| proto::dtype(number).map(of_dtype);
     let shape = |shape: TensorShapeProto| shape.to_partial().map(Attribute::Shape);
     let tensor = |tensor: TensorProto| Ok(Attribute::Dense(tensor.to_tensor()?.into()));
     // A function's own attributes only fill in its placeholders, and a function with those is refused.
-    let function = |function: NameAttrList| Attribute::Symbol(symbol(graph, &function.name));
+    let function = |function: NameAttrList| Attribute::Symbol(symbol(&function.name));
     match value {
         Value::S(bytes) => Ok(Attribute::string(bytes)),
         Value::I(value) => Ok(int(value)),

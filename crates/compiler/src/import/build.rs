@@ -5,7 +5,7 @@ use formats::proto::op_def::ArgDef;
 use formats::proto::{self, NodeDef};
 use ir::{Attribute, Attributes, Block, Location, Module, Name, Op, OpData, Type, Value, tf_executor};
 use ops::families::graph::LegacyCall;
-use ops::{Behavior, Count, Declaration, OpDef};
+use ops::{Behavior, Declaration};
 use smallvec::SmallVec;
 use tensor::{DType, PartialShape, Result, bail, ensure, error};
 
@@ -13,6 +13,7 @@ use super::describe::Types;
 use super::reach::{Body, Reach, callees};
 use super::scope::{Port, Source, control_inputs, data_inputs, signature};
 use super::{Cut, MAIN, at, attributes, dataflow, declaration, loading};
+use crate::derived;
 
 pub(super) fn module(graph: &Graph, cut: &Cut, reach: &Reach) -> Result<Module> {
     if let Some(name) = reach.recursive {
@@ -130,9 +131,13 @@ impl<'a, 'g> Function<'a, 'g> {
 
     fn add_node(&mut self, node: &NodeDef) -> Result<(Op, Op)> {
         let (operands, controls) = self.inputs(node)?;
-        let (name, attributes, types) = self.translate(node, &self.dtypes(&operands))?;
+        let (name, attributes, mut types) = self.translate(node, &self.dtypes(&operands))?;
         let location = location_of(node);
         if let Some(name) = dataflow::executor_op(node) {
+            // Upstream's short syntax of a `Merge` implies this type.
+            if name == tf_executor::MERGE {
+                types[1] = Type::tensor(DType::I32, PartialShape::known(&[]));
+            }
             let data = OpData::new(name, &[&operands[..], &controls].concat(), attributes, location);
             let op = self.module.append(self.islands, data, types.into_iter().chain([Type::CONTROL]));
             return Ok((op, op));
@@ -175,7 +180,7 @@ impl<'a, 'g> Function<'a, 'g> {
             None => (&LegacyCall::DEF, self.call_attributes(&node.op)?),
         };
         let results = op.result_types(&attributes, operands)?;
-        complete(op, &mut attributes, operands)?;
+        derived::complete(op.inputs, &mut attributes, operands)?;
         if matches!(op.behavior, Behavior::Call) {
             ensure!(matches!(attributes.get("f"), Some(Attribute::Symbol(_))), "attribute f is missing");
             let [callee] = callees(self.graph, node)?[..] else { bail!("it must name one function") };
@@ -291,25 +296,4 @@ fn position(graph: &Graph, node: &NodeDef, attributes: &Attributes, port: Port) 
         start += len;
     }
     Ok(None)
-}
-
-/// Takes the types and counts that were left out from the operands.
-fn complete(op: &OpDef, attributes: &mut Attributes, operands: &[DType]) -> Result<()> {
-    let inputs = op.inputs_of(attributes, operands.len())?;
-    for input in op.inputs {
-        let described = inputs.iter().zip(operands).filter(|(arg, _)| arg.name == input.name);
-        let mut types = described.map(|(_, &dtype)| attributes::of_dtype(dtype));
-        if let Count::Attribute(count) = input.count {
-            attributes.set(count, Attribute::Int(types.clone().count() as i64, DType::I64));
-        }
-        if attributes.get(input.ty).is_none() && DType::from_name(input.ty).is_none() {
-            let ty = if input.count == Count::PerType {
-                Some(Attribute::Array(types.collect()))
-            } else {
-                types.next()
-            };
-            ty.into_iter().for_each(|ty| attributes.set(input.ty, ty));
-        }
-    }
-    Ok(())
 }

@@ -4,13 +4,14 @@ use formats::Graph;
 use formats::proto::attr_value::Value;
 use formats::proto::{self, NodeDef};
 use hashbrown::HashSet;
-use ir::{Attribute, Attributes};
+use ir::Attributes;
 use ops::{Arg, Count, OpDef};
 use tensor::{DType, PartialShape, Result};
 
 use super::build::{dtypes, no_output};
 use super::scope::{Port, Scope, data_inputs, signature};
 use super::{at, attributes, declaration, is_placeholder};
+use crate::derived::stated;
 
 /// Before this version of GraphDef, a Placeholder of unknown shape had the shape `[]`.
 const SCALAR_PLACEHOLDERS_SINCE: i32 = 22;
@@ -122,12 +123,4 @@ impl<'a, 'g> Types<'a, 'g> {
         kept.retain(|attribute| op.inputs.iter().chain(op.outputs).any(|arg| describes(arg, &attribute.key)));
         attributes::convert(self.graph, &kept).map_err(at(node))
     }
-}
-
-/// The type of the tensor at `offset` in `arg`, unless its attribute is left out.
-fn stated(arg: &Arg, offset: usize, attributes: &Attributes) -> Option<DType> {
-    DType::from_name(arg.ty).or_else(|| match attributes.get(arg.ty)? {
-        Attribute::Array(types) => types.get(offset)?.as_dtype(),
-        ty => ty.as_dtype(),
-    })
 }

@@ -1,12 +1,15 @@
-//! Turns the part of a graph that a cut reaches into the `tf_executor` and `tf` dialects.
+//! Turns the part of a model that a cut reaches into a module: a graph into the `tf_executor` and `tf` dialects,
+//! and a [`Stored`] module as it stands.
 
-mod attributes;
+pub(crate) mod attributes;
 mod build;
 mod dataflow;
 mod describe;
+mod front_end;
 mod loading;
 mod reach;
 mod scope;
+mod stored;
 #[cfg(test)]
 mod tests;
 
@@ -16,11 +19,13 @@ use formats::Graph;
 use formats::proto::NodeDef;
 use ir::Module;
 use ops::OpDef;
-use tensor::{DType, Error, PartialShape, Result, bail};
+use tensor::{DType, Error, PartialShape, Result, bail, ensure};
 
 pub use self::describe::{describe, placeholders, sinks};
+pub use self::front_end::FrontEnd;
 pub use self::loading::{Loading, Origin, Step};
 use self::reach::Reach;
+pub use self::stored::{Asset, Stored};
 
 /// The name of the function that computes a cut.
 pub const MAIN: &str = "main";
@@ -30,7 +35,7 @@ pub const MAIN: &str = "main";
 pub struct Cut {
     pub feeds: Vec<Feed>,
     pub fetches: Vec<String>,
-    /// Nodes that are run for their effects.
+    /// Nodes that are run for their effects, or the function of a [`Stored`] module that the cut is of.
     pub targets: Vec<String>,
 }
 
@@ -53,7 +58,15 @@ pub struct Unsupported {
 /// A module in which [`MAIN`] takes the feeds and returns the fetches, and each function it reaches follows.
 pub fn graph(graph: &Graph, cut: &Cut) -> Result<Module> {
     let reach = Reach::new(graph, cut)?;
-    let unsupported = unsupported_in(graph, &reach);
+    check_runnable(&unsupported_in(graph, &reach), &unfed_in(&reach))?;
+    build::module(graph, cut, &reach)
+}
+
+fn unfed_in(reach: &Reach) -> Vec<String> {
+    reach.nodes().filter(|node| is_placeholder(node)).map(|node| node.name.clone()).collect()
+}
+
+fn check_runnable(unsupported: &[Unsupported], unfed: &[String]) -> Result<()> {
     if !unsupported.is_empty() {
         let list = unsupported.iter().map(|Unsupported { op, count, example_node }| match count {
             1 => format!("{op} (node {example_node:?})"),
@@ -61,11 +74,8 @@ pub fn graph(graph: &Graph, cut: &Cut) -> Result<Module> {
         });
         bail!(Unimplemented, "these ops are not supported: {}", Vec::from_iter(list).join(", "));
     }
-    let unfed = Vec::from_iter(reach.nodes().filter(|node| is_placeholder(node)).map(|node| &node.name));
-    if !unfed.is_empty() {
-        bail!("the outputs need placeholders that are not fed: {unfed:?}");
-    }
-    build::module(graph, cut, &reach)
+    ensure!(unfed.is_empty(), "the outputs need placeholders that are not fed: {unfed:?}");
+    Ok(())
 }
 
 /// Every op that the cut reaches and that has no declaration, in the order of their names.
@@ -84,10 +94,15 @@ pub fn resources(graph: &Graph, cut: &Cut) -> Result<BTreeSet<String>> {
 }
 
 fn unsupported_in(graph: &Graph, reach: &Reach) -> Vec<Unsupported> {
+    let nodes = reach.nodes().filter(|node| declaration(node).is_none() && !graph.has_function(&node.op));
+    tally(nodes.map(|node| (&*node.op, node.name.clone())))
+}
+
+/// Counts nodes, each given as its op and its name, by op.
+fn tally<'a>(nodes: impl Iterator<Item = (&'a str, String)>) -> Vec<Unsupported> {
     let mut found = BTreeMap::new();
-    for node in reach.nodes().filter(|node| declaration(node).is_none() && !graph.has_function(&node.op)) {
-        let first = || Unsupported { op: node.op.clone(), count: 0, example_node: node.name.clone() };
-        found.entry(&node.op).or_insert_with(first).count += 1;
+    for (op, example_node) in nodes {
+        found.entry(op).or_insert_with(|| Unsupported { op: op.into(), count: 0, example_node }).count += 1;
     }
     found.into_values().collect()
 }

@@ -1,17 +1,22 @@
 //! `freeze-variables`: turns each variable that is only read into a constant, and tells the others' shapes to
-//! the reads that nothing before them can have reshaped.
+//! the reads that nothing before them can have reshaped. It works before `expand` too, and then makes only `tf` ops.
 
 use hashbrown::{HashMap, HashSet};
-use ir::{Block, Module, Op, OpData, Value};
+use ir::{Block, Location, Module, Op, OpData, Value};
+use ops::families::gather::{GatherNd, GatherV2};
+use ops::families::graph::Identity;
 use ops::families::shape::Shape as ShapeOp;
 use ops::families::state::named_by;
 use ops::families::state::variables::{
-    ReadVariableOp, VarHandleOp, VarIsInitializedOp, VariableShape, keeps_shape,
+    ReadVariableOp, ResourceGather, ResourceGatherNd, VarHandleOp, VarIsInitializedOp, Variable,
+    VariableShape, VariableV2, keeps_shape,
 };
-use ops::{Builder, Declaration, Mode, Values};
-use tensor::{Bool, DType, PartialShape, Result, Shape, Tensor};
+use ops::{AttributeValue, Behavior, Declaration};
+use tensor::{Bool, DType, PartialShape, Result, Shape, Tensor, ensure};
 
+use super::replacements::Replacements;
 use super::{Context, for_each_body};
+use crate::edit::append_constant;
 
 /// What a program does with a variable.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -29,13 +34,32 @@ pub enum Assumed {
 }
 
 fn variable_of(module: &Module, handle: Value) -> Option<String> {
-    let data = Some(&module[module.defining_op(handle)?]).filter(|data| data.name == VarHandleOp::NAME)?;
+    let data = Some(&module[module.defining_op(handle)?])
+        .filter(|data| matches!(&*data.name, VarHandleOp::NAME | Variable::NAME | VariableV2::NAME))?;
     named_by(&data.attributes)
+}
+
+/// Whether a variable is a TF1 reference, which has the type of its value.
+fn is_reference(module: &Module, variable: Value) -> bool {
+    module[variable].ty.dtype() != Some(DType::Resource)
+}
+
+/// Whether an op that is given a reference as this operand only takes its value.
+fn takes_value(op: &OpData, operand: usize) -> bool {
+    let input = ops::find(&op.name).and_then(|def| def.inputs.get(operand));
+    op.name != Identity::NAME && input.is_none_or(|input| !input.is_reference)
 }
 
 /// Any other use of a handle may write through it, or pass it to something that does.
 fn only_reads(op: &OpData) -> bool {
-    matches!(&*op.name, ReadVariableOp::NAME | VarIsInitializedOp::NAME | VariableShape::NAME)
+    matches!(
+        &*op.name,
+        ReadVariableOp::NAME
+            | VarIsInitializedOp::NAME
+            | VariableShape::NAME
+            | ResourceGather::NAME
+            | ResourceGatherNd::NAME
+    )
 }
 
 #[derive(Default)]
@@ -48,6 +72,7 @@ struct Uses {
     /// Whether a handle may come from outside, and so be that of any variable.
     has_foreign_handles: bool,
     writes_in_region: bool,
+    has_composites: bool,
 }
 
 impl Uses {
@@ -67,12 +92,16 @@ impl Uses {
             module[outer].regions.iter().for_each(|&region| module.walk(region, &mut |op| ops.push(op)));
             for (op, data) in ops.into_iter().map(|op| (op, &module[op])) {
                 self.has_foreign_handles |= only_reads(data) && data.results.iter().any(holds_objects);
-                for name in data.operands.iter().filter_map(|&operand| variable_of(module, operand)) {
+                self.has_composites |=
+                    ops::find(&data.name).is_some_and(|def| matches!(def.behavior, Behavior::Composite(_)));
+                for (index, &operand) in data.operands.iter().enumerate() {
+                    let Some(name) = variable_of(module, operand) else { continue };
                     let access = self.access.entry(name.clone()).or_insert_with(|| {
                         self.variables.push(name.clone());
                         Access::Read
                     });
-                    if only_reads(data) {
+                    if if is_reference(module, operand) { takes_value(data, index) } else { only_reads(data) }
+                    {
                         reads.push((op, name));
                     } else {
                         *access = Access::Write;
@@ -90,7 +119,7 @@ impl Uses {
 pub fn run(module: &mut Module, cx: &Context) -> Result<()> {
     let mut uses = Uses::of(module);
     // A training branch that is never taken must not keep its variables from being frozen.
-    if uses.writes_in_region {
+    if uses.writes_in_region && !uses.has_composites {
         super::run(module, &["fold-constants", "dce"], cx)?;
         uses = Uses::of(module);
     }
@@ -101,31 +130,88 @@ pub fn run(module: &mut Module, cx: &Context) -> Result<()> {
     let assume = |name: String| Ok((name.clone(), (cx.assume_variable)(&name, uses.access[&name])?));
     let assumed: HashMap<_, _> = uses.variables.iter().cloned().map(assume).collect::<Result<_>>()?;
     for_each_body(module, |module, body| {
-        let mut constants = HashMap::new();
-        Builder::rewrite(module, body, cx.target, Mode::Verbatim, |b, op| {
-            let data = Some(&b.module()[op]).filter(|_| uses.unreshaped.contains(&op));
-            let Some(&handle) = data.and_then(|data| data.operands.first()) else { return Ok(None) };
-            let Some(name) = variable_of(b.module(), handle) else { return Ok(None) };
-            let read = b.read::<ReadVariableOp>(op).map(|(read, _)| read);
-            let result = match (&assumed[&name], read) {
-                (Assumed::Value(value), Some(read)) => {
-                    let (dtype, held) = (read.dtype, value.dtype());
-                    tensor::ensure!(dtype == held, "variable {name:?} is read as {dtype}, but holds {held}");
-                    *constants.entry(name).or_insert_with(|| b.constant(value.clone()))
-                }
-                (Assumed::Value(value), None) => match b.read::<VariableShape>(op) {
-                    Some((VariableShape { out_type }, _)) => {
-                        let value = b.constant(value.clone());
-                        b.op(ShapeOp { out_type }, &[value])?
-                    }
-                    None => b.constant(Tensor::scalar(Bool::from(true))),
-                },
-                (Assumed::Shape(shape), Some(read)) => {
-                    b.op(ReadVariableOp { _shape: PartialShape::known(shape), ..read }, &[handle])?
-                }
-                _ => return Ok(None),
-            };
-            Ok(Some(Values::from_slice(&[result])))
-        })
+        let (constants, replacements) = Default::default();
+        Freezer { module, body, uses: &uses, assumed: &assumed, constants, replacements }.block(body)
     })
+}
+
+struct Freezer<'a> {
+    module: &'a mut Module,
+    /// The function's own block, which holds the constants.
+    body: Block,
+    uses: &'a Uses,
+    assumed: &'a HashMap<String, Assumed>,
+    constants: HashMap<String, Value>,
+    replacements: Replacements,
+}
+
+impl Freezer<'_> {
+    fn block(&mut self, block: Block) -> Result<()> {
+        for op in std::mem::take(&mut self.module[block].ops) {
+            self.replacements.apply(&mut self.module[op]);
+            self.module[op].regions.clone().into_iter().try_for_each(|region| self.block(region))?;
+            let location = self.module[op].location.clone();
+            match self.freeze(op, &location).map_err(|error| error.at(&location))? {
+                Some(value) => self.replacements.insert(&self.module[op].results, &[value]),
+                None => self.module[block].ops.push(op),
+            }
+        }
+        Ok(())
+    }
+
+    /// Changes an op that reads variables, or gives the constant that replaces it.
+    fn freeze(&mut self, op: Op, location: &Location) -> Result<Option<Value>> {
+        if !self.uses.unreshaped.contains(&op) {
+            return Ok(None);
+        }
+        for (index, operand) in self.module[op].operands.clone().into_iter().enumerate() {
+            let Some(name) = variable_of(self.module, operand) else { continue };
+            let value = match self.assumed.get(&name) {
+                Some(Assumed::Value(value)) => value,
+                Some(Assumed::Shape(shape)) if self.module[op].name == ReadVariableOp::NAME => {
+                    self.module[op].attributes.set("_shape", PartialShape::known(shape).write());
+                    continue;
+                }
+                _ => continue,
+            };
+            let is_reference = is_reference(self.module, operand);
+            let read_as = match is_reference {
+                true => self.module[operand].ty.dtype(),
+                false => self.module[op].attributes.get("dtype").and_then(DType::read),
+            };
+            let (dtype, held) = (read_as.unwrap_or(value.dtype()), value.dtype());
+            ensure!(dtype == held, "variable {name:?} is read as {dtype}, but holds {held}");
+            let constant = self.constants.entry(name);
+            let constant =
+                *constant.or_insert_with(|| append_constant(self.module, self.body, value.clone(), location));
+            self.module[op].operands[index] = constant;
+            if !is_reference {
+                return self.read_constant(op, constant, location);
+            }
+        }
+        Ok(None)
+    }
+
+    /// Makes an op that read a variable through its handle take the value.
+    fn read_constant(&mut self, op: Op, constant: Value, location: &Location) -> Result<Option<Value>> {
+        let data = self.module[op].clone();
+        let mut scalar = |value| append_constant(self.module, self.body, value, location);
+        let (name, attributes) = match &*data.name {
+            ReadVariableOp::NAME => return Ok(Some(constant)),
+            VarIsInitializedOp::NAME => return Ok(Some(scalar(Tensor::scalar(Bool::from(true))))),
+            ResourceGather::NAME => {
+                let batch_dims = ResourceGather::read(&data.attributes)?.batch_dims;
+                ensure!(batch_dims >= 0, "batch_dims cannot be negative, got {batch_dims}");
+                let axis = scalar(Tensor::scalar(batch_dims));
+                self.module[op].operands.push(axis);
+                (GatherV2::NAME, GatherV2 { batch_dims }.write())
+            }
+            ResourceGatherNd::NAME => (GatherNd::NAME, Default::default()),
+            _ => {
+                (ShapeOp::NAME, ShapeOp { out_type: VariableShape::read(&data.attributes)?.out_type }.write())
+            }
+        };
+        (self.module[op].name, self.module[op].attributes) = (name.into(), attributes);
+        Ok(None)
+    }
 }

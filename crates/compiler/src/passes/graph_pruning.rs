@@ -39,7 +39,7 @@ pub fn run(module: &mut Module, _: &Context) -> Result<()> {
         });
     }
     // Inner graphs go first, since their dead nodes may be the only users of outer ones.
-    graphs.into_iter().rev().for_each(|graph| prune(module, graph));
+    graphs.into_iter().rev().for_each(|graph| prune(module, graph, must_execute));
     Ok(())
 }
 
@@ -50,7 +50,7 @@ fn must_execute(module: &Module, node: Op) -> bool {
     found
 }
 
-fn prune(module: &mut Module, graph: Block) {
+pub fn prune(module: &mut Module, graph: Block, must_execute: fn(&Module, Op) -> bool) {
     let Some((&fetch, nodes)) = module[graph].ops.split_last() else { return };
     let source_of = |sink: Op| module.defining_op(module[sink].operands[0]);
     let sinks = nodes.iter().copied().filter(|&node| module[node].name == SINK);

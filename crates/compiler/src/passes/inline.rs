@@ -4,13 +4,13 @@
 //! copied from the old ones top-down, so the work is in proportion to the result.
 
 use hashbrown::{HashMap, HashSet};
-use ir::{Attributes, Block, Location, MAX_NESTING, Module, Name, Op, OpData, Type, Value};
-use ops::families::graph::Identity;
-use ops::{Behavior, Declaration};
+use ir::{Block, MAX_NESTING, Module, Name, Op, OpData, Value};
+use ops::Behavior;
 use tensor::{Result, bail, ensure};
 
 use super::Context;
 use super::replacements::Replacements;
+use crate::edit::{is_compatible, retype};
 
 /// How deep calls may nest.
 const MAX_CALL_DEPTH: usize = 200;
@@ -190,22 +190,9 @@ impl Copier<'_> {
                 is_compatible(from, to),
                 "{location}: expected {to} as {role} {index} of @{name}, got {from}"
             );
-            let value = if from == to { given } else { self.retype(given, to.clone(), location, target) };
+            let value = retype(self.module, target, given, &to.clone(), location);
             self.copies.insert(&[expected], &[value]);
         }
         Ok(())
     }
-
-    /// Terminators need their operands' exact types, so an identity keeps the type that was declared.
-    fn retype(&mut self, value: Value, ty: Type, location: &Location, target: Block) -> Value {
-        let identity = OpData::new(Identity::NAME, &[value], Attributes::default(), location.clone());
-        let identity = self.module.append(target, identity, [ty]);
-        self.module[identity].results[0]
-    }
-}
-
-/// TensorFlow checks the element types of a call, but not the shapes that its function declares.
-fn is_compatible(from: &Type, to: &Type) -> bool {
-    let are_tensors = from.shape().is_some() && to.shape().is_some();
-    from == to || are_tensors && from.dtype().is_some() && from.dtype() == to.dtype()
 }

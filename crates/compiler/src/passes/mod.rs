@@ -8,7 +8,7 @@ mod executor_to_functional;
 mod expand;
 mod freeze;
 mod fuse;
-mod graph_pruning;
+pub(crate) mod graph_pruning;
 mod hoist;
 mod inline;
 mod loops;
@@ -101,6 +101,11 @@ pub const PASSES: &[Pass] = &[
     Pass { name: "infer-shapes", summary: "Refine the type of each result", run: simplify::infer_shapes },
     Pass { name: "inline", summary: "Replace calls with their functions' bodies", run: inline::run },
     Pass {
+        name: "mlrt-to-tf",
+        summary: "Undo tf-to-mlrt, and keep the streams",
+        run: crate::mlrt::raise::run,
+    },
+    Pass {
         name: "name-random-streams",
         summary: "Name the sequence of each seeded random op",
         run: streams::run,
@@ -171,6 +176,11 @@ pub const PASSES: &[Pass] = &[
         name: "tf-region-control-flow-to-functional",
         summary: "Turn the regions of branches and loops into functions",
         run: outline::regions_to_functions,
+    },
+    Pass {
+        name: "tf-to-mlrt",
+        summary: "Turn ops into executeops on tensors without types",
+        run: crate::mlrt::lower::run,
     },
     Pass {
         name: "tfrt-insert-fallback-tensor-copy",

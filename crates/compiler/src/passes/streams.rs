@@ -3,15 +3,19 @@
 //! Nodes of different functions may have one name, so the name also tells how many such came before.
 
 use hashbrown::HashMap;
-use ir::{Attribute, Module};
+use ir::{Attribute, Block, Module};
 use ops::families::random::STREAM;
 use tensor::Result;
 
-use super::Context;
+use super::{Context, for_each_body};
 
 pub fn run(module: &mut Module, _: &Context) -> Result<()> {
+    for_each_body(module, name_streams)
+}
+
+fn name_streams(module: &mut Module, body: Block) -> Result<()> {
     let mut seeded = Vec::new();
-    module.walk(module.body(), &mut |op| {
+    module.walk(body, &mut |op| {
         let data = &module[op];
         let has_stream = || ops::find(&data.name)?.attribute(&data.attributes, STREAM);
         if ["seed", "seed2"].iter().any(|name| data.attributes.get(name).is_some()) && has_stream().is_some()

@@ -101,7 +101,7 @@ pub fn of_delegated(attributes: &Attributes) -> Result<Attributes> {
                 formats::proto::dtype(DataType::from_str_name(text).ok_or_else(invalid)?.into())?.write()
             }
             ("tfshape", text) => shape(text.trim_matches(['[', ']']), ',')?.write(),
-            ("tftensor", text) => TensorProto::parse_text(text)?.write(),
+            ("tftensor", text) => TensorProto::from_text(text.as_bytes())?.to_tensor()?.write(),
             _ => return Err(invalid()),
         };
         Ok((name, attribute))

@@ -5,11 +5,15 @@ use std::fs;
 use std::path::Path;
 
 use base64::Engine;
-use ferroflow_compiler::import::{self, Cut, Feed};
-use formats::Graph;
+use ferroflow_compiler::export::{self, Entry, Stage};
+use ferroflow_compiler::import::{self, Cut, Feed, FrontEnd, Stored};
+use formats::{Graph, TensorInfo};
+use ir::Module;
+use kernels::{Isa, Threads};
 use libtest_mimic::{Failed, Trial};
+use ops::Target;
 use serde::Deserialize;
-use tensor::{PartialShape, Tensor};
+use tensor::{PartialShape, Result, Tensor};
 
 use crate::variants::{self, Variant};
 
@@ -45,6 +49,28 @@ fn tensors(text: &str) -> BTreeMap<String, Tensor> {
     formats::predict::decode_request(decode(text)).unwrap().inputs
 }
 
+/// The module as it is imported from the text of its export.
+fn reloaded(module: Module, cut: &Cut, stage: Stage) -> Result<Module> {
+    let info = |name: &String, dtype| TensorInfo {
+        name: name.clone(),
+        tensor: name.clone(),
+        dtype,
+        shape: PartialShape::UNRANKED,
+        default: None,
+    };
+    let inputs = cut.feeds.iter().map(|feed| info(&feed.tensor, Some(feed.dtype))).collect();
+    let outputs = cut.fetches.iter().map(|name| info(name, None)).collect();
+    let state =
+        export::State { resources: &Default::default(), files: &Default::default(), assets: Vec::new() };
+    let target = Target { isa: Isa::PORTABLE, threads: Threads::ONE };
+    let module =
+        export::model(vec![Entry { name: "case".into(), inputs, outputs, module }], &state, stage, target)?;
+    let stored = Stored::new(ir::read(&module.to_string_with_locations(), "case.mlir")?, Path::new(""))?;
+    let (target, signature) = &stored.signatures["case"];
+    let fetches = signature.outputs.iter().map(|output| output.tensor.clone()).collect();
+    FrontEnd::Module(&stored).import(&Cut { fetches, targets: vec![target.clone()], ..cut.clone() })
+}
+
 fn check(case: &Case) -> Result<(), Failed> {
     let mut inputs = Vec::from_iter(tensors(&case.inputs));
     // `x2` comes before `x10`.
@@ -60,8 +86,13 @@ fn check(case: &Case) -> Result<(), Failed> {
     let inputs: Vec<_> = inputs.into_iter().map(|(_, tensor)| tensor).collect();
     let expected = case.outputs.as_deref().map(tensors);
 
-    for variant in Variant::all() {
-        let verdict = match (variant.run(module.clone(), &inputs), &expected) {
+    let runs = Variant::all().map(|variant| (format!("{variant:?}"), variant.run(module.clone(), &inputs)));
+    let through_text = [Stage::Tf, Stage::Mlrt].map(|stage| {
+        let module = reloaded(module.clone(), &cut, stage);
+        (format!("through {stage}"), module.and_then(|module| Variant::PLAIN.run(module, &inputs)))
+    });
+    for (variant, outcome) in runs.chain(through_text) {
+        let verdict = match (outcome, &expected) {
             (Ok(got), Some(expected)) => case
                 .fetches
                 .iter()
@@ -71,7 +102,7 @@ fn check(case: &Case) -> Result<(), Failed> {
             (Err(error), _) => Err(format!("{error}; TensorFlow's status is {:?}", case.code)),
             (Ok(got), None) => Err(format!("got {got:?}, but TensorFlow refuses the case")),
         };
-        verdict.map_err(|fault| format!("{variant:?}: {fault}"))?;
+        verdict.map_err(|fault| format!("{variant}: {fault}"))?;
     }
     Ok(())
 }

@@ -3,6 +3,7 @@
 mod calls;
 mod files;
 mod loading;
+mod stages;
 mod state;
 
 use std::fmt::Debug;

@@ -14,7 +14,7 @@ pub(super) struct Buckets {
     pub count: usize,
     max_load: f32,
     /// The keys that mark an empty bucket and a deleted one.
-    markers: Vec<Vec<u8>>,
+    pub markers: Vec<Vec<u8>>,
 }
 
 impl Buckets {

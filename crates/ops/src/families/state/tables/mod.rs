@@ -8,7 +8,8 @@ mod text_file;
 use std::sync::{Arc, OnceLock};
 
 use ir::Value;
-use runtime::{Frame, Kernel};
+use kernels::{Isa, Threads};
+use runtime::{Frame, Kernel, Resources};
 use tensor::{DType, PartialShape, Result, Tensor, bail, ensure};
 
 use self::buckets::Buckets;
@@ -58,6 +59,25 @@ impl TableHandle {
 /// A named table's handle, once the table has been made.
 #[derive(Default)]
 struct Named(OnceLock<Tensor>);
+
+/// What makes a table again as it is now.
+pub struct Snapshot {
+    /// The operands of the op that names it.
+    pub markers: Vec<Tensor>,
+    /// The keys and the values to import.
+    pub entries: Vec<Tensor>,
+}
+
+/// `None` unless a table of this name has been made and can be read.
+pub fn snapshot(resources: &Resources, name: &str) -> Result<Option<Snapshot>> {
+    let named = resources.get_or_create(name, Named::default);
+    let Some(handle) = named.0.get() else { return Ok(None) };
+    let table = handle.object::<Table>()?;
+    let Some(markers) = table.markers()? else { return Ok(None) };
+    let export = LookupTableExportV2 { Tkeys: table.key_dtype, Tvalues: table.value_dtype };
+    let export = export.bind(&Bind { isa: Isa::PORTABLE, operand_types: &[DType::Resource], resources })?;
+    Ok(Some(Snapshot { markers, entries: export.evaluate(std::slice::from_ref(handle), 2, Threads::ONE)? }))
+}
 
 impl Primitive for TableHandle {
     fn infer(&self, _: &[&Fact], results: &mut [Fact]) -> Option<()> {

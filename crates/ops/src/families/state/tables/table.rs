@@ -205,6 +205,16 @@ impl Table {
         self.read(|entries, buckets| self.list(frame, entries, buckets))
     }
 
+    /// The keys that a dense table was made with, or `None` for an immutable table that has not been filled.
+    pub(super) fn markers(&self) -> Result<Option<Vec<Tensor>>> {
+        if matches!(&self.contents, Contents::Fixed(entries) if entries.get().is_none()) {
+            return Ok(None);
+        }
+        let tensor = |key: &Vec<u8>| key_tensor(self.key_dtype, &self.key_shape, self.key_width(), &[key]);
+        self.read(|_, buckets| buckets.iter().flat_map(|buckets| &buckets.markers).map(tensor).collect())
+            .map(Some)
+    }
+
     fn list(&self, frame: &Frame, entries: &Entries, buckets: Option<&Buckets>) -> Result<[Tensor; 2]> {
         let ((mut keys, mut rows), key_width) = (entries.listed(), self.key_width());
         let mut shapes = [self.key_shape.clone(), self.value_shape.clone()];
