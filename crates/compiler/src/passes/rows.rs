@@ -2,15 +2,18 @@
 //! may run a slice of the batch at a time. A thread then takes its slice through all of those ops without meeting
 //! another, and what lies between them stays in its cache.
 
+use std::mem::take;
+
 use hashbrown::HashSet;
 use indexmap::IndexSet;
-use ir::{Attributes, Location, Module, Name, Op, OpData, Value};
-use ops::families::control::{RowsRegion, Yield};
+use ir::{Attributes, Block, Location, Module, Name, Op, OpData, Value};
+use ops::families::control::{Flow, RowsRegion, Yield};
 use ops::families::graph::Const;
 use ops::families::product::EPILOGUE;
-use ops::{Behavior, Declaration, Fact, Work};
+use ops::{Behavior, Declaration, Effects, Fact, Work};
 use tensor::{Result, Shape};
 
+use super::hoist::is_pure;
 use super::{Context, Replacements, Users, captured, for_each_body, users_in};
 use crate::schedule::constant_behind;
 
@@ -21,36 +24,64 @@ const ROWS_THAT_HIDE_WEIGHTS: usize = 96;
 const FEWEST_PRODUCT_ROWS: usize = 12;
 /// A slice should take long enough to repay its set-up, in arithmetic operations for each of its ops.
 const OPERATIONS_PER_OP: usize = 100_000;
+/// Weights of up to this size, used on every trip of a loop, come quickly enough from the shared cache.
+const LOOP_WEIGHT_BYTES: usize = 4 << 20;
 
 pub fn run(module: &mut Module, _: &Context) -> Result<()> {
     for_each_body(module, |module, body| {
         let (users, mut replacements) = (users_in(module, body), Replacements::default());
-        let (mut run, ops) = (Run::default(), std::mem::take(&mut module[body].ops));
-        let mut done = Vec::new();
-        for op in ops {
-            let depends = captured(module, op).iter().any(|value| run.values.contains(value));
-            let is_pure = ops::find(&module[op].name).is_some_and(|def| def.effects == ops::Effects::Pure);
-            if !run.would_coarsen(module, op) && run.try_add(module, op) {
-                continue;
-            }
-            // What does not depend on the run goes before it, unless that would change the order of effects and errors.
-            if depends || !(is_pure || module[op].regions.is_empty() && !module[op].results.is_empty()) {
-                done.extend(std::mem::take(&mut run).finish(module, &users, &mut replacements));
-                if run.try_add(module, op) {
+        let mut blocks = vec![(body, false)];
+        while let Some((block, in_loop)) = blocks.pop() {
+            for &op in &module[block].ops {
+                let Some(flow @ (Flow::If | Flow::Case | Flow::While)) = Flow::of(module, op) else {
                     continue;
-                }
+                };
+                blocks.extend(
+                    module[op].regions.iter().map(|&region| (region, in_loop || flow == Flow::While)),
+                );
             }
-            done.push(op);
-        }
-        module[body].ops = done;
-        for op in module[body].ops.clone() {
-            replacements.apply(&mut module[op]);
-            for region in module[op].regions.clone() {
-                replacements.apply_within(module, region);
+            for (before, run, after) in find_runs(module, block) {
+                let ops = [before, run.finish(module, &users, &mut replacements, in_loop), after].concat();
+                module[block].ops.extend(ops);
             }
         }
+        replacements.apply_within(module, body);
         Ok(())
     })
+}
+
+/// Takes the ops out of a block, and gives each run with the ops that go before it and after it.
+fn find_runs(module: &mut Module, block: Block) -> Vec<(Vec<Op>, Run, Vec<Op>)> {
+    let mut runs = Vec::new();
+    let ((mut before, mut run, mut after), mut late) =
+        (<(Vec<_>, Run, Vec<_>)>::default(), HashSet::<Value>::new());
+    let mut has_late_effect = false;
+    for op in std::mem::take(&mut module[block].ops) {
+        let inputs = captured(module, op);
+        let is_late = inputs.iter().any(|value| late.contains(value));
+        if !is_late && !run.would_coarsen(module, op) && run.try_add(module, op) {
+            continue;
+        }
+        let (depends, mut next) =
+            (is_late || inputs.iter().any(|value| run.values.contains(value)), Run::default());
+        if depends && product_rows(module, &module[op]).is_some() && next.try_add(module, op) {
+            runs.push((take(&mut before), std::mem::replace(&mut run, next), take(&mut after)));
+            (late, has_late_effect) = (HashSet::new(), false);
+            continue;
+        }
+        let is_pure = is_pure(module, op) || module[op].name == Const::NAME;
+        let only_reads = ops::find(&module[op].name)
+            .is_some_and(|def| matches!(def.effects, Effects::Read | Effects::Check));
+        if !depends && (is_pure || only_reads && !has_late_effect) || run.ops.is_empty() {
+            before.push(op);
+        } else {
+            late.extend(&module[op].results);
+            has_late_effect |= !is_pure;
+            after.push(op);
+        }
+    }
+    runs.push((before, run, after));
+    runs
 }
 
 #[derive(Default)]
@@ -135,12 +166,18 @@ impl Run {
     }
 
     /// The region, or the ops themselves if they are not worth one.
-    fn finish(self, module: &mut Module, users: &Users, replacements: &mut Replacements) -> Vec<Op> {
+    fn finish(
+        self,
+        module: &mut Module,
+        users: &Users,
+        replacements: &mut Replacements,
+        in_loop: bool,
+    ) -> Vec<Op> {
         let members = HashSet::<Op>::from_iter(self.ops.iter().copied());
         let results = self.ops.iter().flat_map(|&op| module[op].results.iter().copied());
         let results =
             Vec::from_iter(results.filter(|&value| users[value].iter().any(|user| !members.contains(user))));
-        let Some(sizes) = self.sizes(module, &results) else { return self.ops };
+        let Some(sizes) = self.sizes(module, &results, in_loop) else { return self.ops };
 
         let (region, location) =
             (module.add_block([]), Location::fuse(self.ops.iter().map(|&op| &module[op].location)));
@@ -164,7 +201,7 @@ impl Run {
         vec![op]
     }
 
-    fn sizes(&self, module: &Module, results: &[Value]) -> Option<RowsRegion> {
+    fn sizes(&self, module: &Module, results: &[Value], in_loop: bool) -> Option<RowsRegion> {
         let is_sliced = |value: &Value| self.values.contains(value) || self.sliced.contains(value);
         let shape = |value: &Value| match is_sliced(value) {
             true => row_shape(module, *value),
@@ -195,9 +232,13 @@ impl Run {
                 products.push((rows, bytes(module, data.operands[1], &operands[1])));
             }
         }
-        // The results are copied together, which must be little beside what stays inside.
-        (products.len() > 1 && !results.is_empty() && row_bytes(results) <= written / 4).then_some(())?;
-        let are_cached = products.iter().map(|product| product.1).sum::<usize>() <= SLICE_BYTES;
+        // The results are copied together, which must be little beside what stays inside. In a loop even one
+        // product gains, since each thread then keeps its rows of the state from trip to trip.
+        let (least_products, most_copied) = if in_loop { (1, written / 2) } else { (2, written / 4) };
+        (products.len() >= least_products && !results.is_empty() && row_bytes(results) <= most_copied)
+            .then_some(())?;
+        let weights: usize = products.iter().map(|product| product.1).sum();
+        let are_cached = weights <= if in_loop { LOOP_WEIGHT_BYTES } else { SLICE_BYTES };
         let needed = |&(rows, weights): &(usize, usize)| {
             (if are_cached || weights <= SLICE_BYTES / 16 {
                 FEWEST_PRODUCT_ROWS
@@ -211,6 +252,8 @@ impl Run {
             .map(needed)
             .max()?
             .max((OPERATIONS_PER_OP * self.ops.len()).div_ceil(operations.max(1)));
-        Some(RowsRegion { sliced: self.sliced.len(), fewest, most: (SLICE_BYTES / widest).max(fewest) })
+        let most =
+            if weights > SLICE_BYTES && in_loop { ROWS_THAT_HIDE_WEIGHTS } else { SLICE_BYTES / widest };
+        Some(RowsRegion { sliced: self.sliced.len(), fewest, most: most.max(fewest) })
     }
 }

@@ -434,6 +434,13 @@ impl Primitive for Conform {
         }
     }
 
+    fn by_rows(&self, operands: &[Fact]) -> Option<Vec<bool>> {
+        let (rank, like) = (operands[0].rank()?, operands[1].rank()?);
+        let is_along_rows =
+            self.axis.iter().all(|&axis| rank > 1 || resolve_axis(axis, like).is_ok_and(|axis| axis == 0));
+        (rank > 0 && is_along_rows).then(|| vec![true, true])
+    }
+
     fn bind(self, _: &Bind) -> Result<Kernel> {
         Ok(Kernel::new(move |frame| {
             let (shape, _) = self.shape(frame.input(0).shape(), frame.input(1).shape())?;

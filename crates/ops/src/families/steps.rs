@@ -47,14 +47,16 @@ impl Primitive for StepsFrom {
 }
 
 op! {
-    primitive ff.FirstStep(steps: T) -> (first: T, rest: T);
+    /// Any `partners` must be matrices with as many rows as a step.
+    primitive ff.FirstStep(steps: T, partners: [Types]) -> (first: T, rest: T);
 }
 
 impl Primitive for FirstStep {
     fn infer(&self, operands: &[&Fact], results: &mut [Fact]) -> Option<()> {
         let step = operands[0].dims()?.get(1..)?;
         results[1].set_shape([Dim::UNKNOWN].iter().chain(step).copied());
-        results[0].set_shape(step.iter().copied())
+        let rows = operands.get(1).map_or(Some(step), |partner| partner.dims())?.first()?;
+        results[0].set_shape([*rows, *step.get(1)?])
     }
 
     fn work(&self, _: &[tensor::Shape], _: &[tensor::Shape]) -> Option<Work> {
@@ -67,6 +69,12 @@ impl Primitive for FirstStep {
             let &[count @ (1..), rows, columns] = steps.shape() else {
                 bail!("shape {:?} holds no step", steps.shape())
             };
+            for partner in (1..frame.input_count()).map(|index| frame.input(index).shape()) {
+                ensure!(
+                    matches!(partner, &[own, _] if own == rows),
+                    "cannot join {rows} rows and shape {partner:?}"
+                );
+            }
             frame.set(0, steps.clone().subrange(0, &[rows, columns])?);
             frame.set(1, steps.subrange(rows * columns, &[count - 1, rows, columns])?);
             Ok(())

@@ -171,14 +171,14 @@ fn rewrite(it: &mut Loop, projection: &Projection, replacements: &mut Replacemen
         projected = add(it, refill, projected, bias);
     }
     let ahead = it.branch(scratch, ahead, [(has_more, &[ahead]), (refill, &[projected])]);
-    let &[mut value, rest] = &it.append(scratch, FirstStep {}, &ahead, &[DType::F32; 2])[..] else {
+    // Joined along their columns, the step and the state had to have as many rows. A sum would broadcast them.
+    let operands = Vec::from_iter(ahead.into_iter().chain(state.as_ref().map(|state| state.0)));
+    let &[mut value, rest] = &it.append(scratch, FirstStep {}, &operands, &[DType::F32; 2])[..] else {
         return Ok(());
     };
     it.terminator().operands.push(rest);
     if let Some((state, rows)) = state {
         let recurrent = multiply(it, scratch, *state, rows)?;
-        // Joined along their columns, the two had to have as many rows. A sum would broadcast them.
-        value = it.apply(scratch, ops::families::shape::Conform::same(), &[value, recurrent]);
         value = add(it, scratch, recurrent, value);
     }
     it.insert_before(op, scratch);
