@@ -1,6 +1,7 @@
 //! `ferroflow bench`.
 
 use std::hint::black_box;
+use std::thread;
 use std::time::{Duration, Instant};
 
 use ferroflow::Result;
@@ -16,6 +17,9 @@ const MAX_CALLS: usize = 10_000_000;
 pub struct Args {
     #[command(flatten)]
     workload: Workload,
+    /// How many threads call at once
+    #[arg(long, value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(u16).range(1..=256))]
+    callers: u16,
     /// Print one JSON object, with times in seconds
     #[arg(long)]
     json: bool,
@@ -27,19 +31,32 @@ pub fn bench(args: &Args) -> Result<String> {
     let call = || timed(|| function.call(&tensors).map(|outputs| drop(black_box(outputs))));
     let first = call()?.1;
 
-    let warm_up = Instant::now();
-    while warm_up.elapsed() < args.workload.seconds / 10 {
-        call()?;
-    }
-    let (start, mut times) = (Instant::now(), vec![call()?.1]);
-    while start.elapsed() < args.workload.seconds && times.len() < MAX_CALLS {
-        times.push(call()?.1);
-    }
+    let steady = || {
+        let warm_up = Instant::now();
+        while warm_up.elapsed() < args.workload.seconds / 10 {
+            call()?;
+        }
+        let (start, mut times) = (Instant::now(), vec![call()?.1]);
+        while start.elapsed() < args.workload.seconds && times.len() < MAX_CALLS / usize::from(args.callers) {
+            times.push(call()?.1);
+        }
+        Ok(times)
+    };
+    let each: Vec<Vec<Duration>> = thread::scope(|scope| {
+        let others = Vec::from_iter((1..args.callers).map(|_| scope.spawn(steady)));
+        let own = steady();
+        let others = others
+            .into_iter()
+            .map(|other| other.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)));
+        others.chain([own]).collect::<Result<_>>()
+    })?;
+    let rate: f64 =
+        each.iter().map(|times| times.len() as f64 / times.iter().sum::<Duration>().as_secs_f64()).sum();
+    let mut times = each.concat();
     times.sort_unstable();
     let percentile = |percent: usize| times[(times.len() * percent).div_ceil(100).max(1) - 1];
     let steady = [("min", 0), ("p50", 50), ("p90", 90), ("p99", 99), ("max", 100)];
     let steady = steady.map(|(name, percent)| (name, percentile(percent)));
-    let rate = times.len() as f64 / times.iter().sum::<Duration>().as_secs_f64();
 
     let named = function.inputs().iter().map(|spec| &spec.name).zip(&tensors);
     let (isa, threads) = (model.isa(), model.threads());
