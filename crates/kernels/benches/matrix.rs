@@ -8,7 +8,7 @@ use std::num::NonZeroUsize;
 use std::time::{Duration, Instant};
 
 use ferroflow_kernels::conv::{self, Filter};
-use ferroflow_kernels::gemm::{self, BatchAxis, Batched, Epilogue, Matrix};
+use ferroflow_kernels::gemm::{self, BatchAxis, Batched, Epilogue, Matrix, best};
 use ferroflow_kernels::pooling::{Pooling, pool};
 use ferroflow_kernels::window::Window;
 use ferroflow_kernels::{Isa, Threads, peak};
@@ -163,16 +163,45 @@ impl Bench {
         }
     }
 
-    /// `transposed` holds the letters of the operands that are.
+    /// A product whose input has passed a ReLU. Each run has other rows, so that no branch is learned.
+    fn rectified(&mut self, rows: usize, [depth, columns]: [usize; 2]) {
+        let (isa, len) = (self.isa, gemm::packed_len(self.isa, depth, columns));
+        let inputs: Vec<_> = (0..(rows + 64) * depth).map(|_| (fastrand::f32() - 0.5).max(0.0)).collect();
+        self.time(
+            &format!("relu {rows}x{depth}x{columns}"),
+            rows * depth * columns,
+            |threads, memory, number| {
+                let a = Matrix::row_major(&inputs[number % 64 * depth..], rows, depth);
+                let (packed, out) = (&memory.weights[..len], &mut memory.out[..rows * columns]);
+                gemm::multiply_packed(isa, threads, a, packed, columns, &Epilogue::default(), out);
+            },
+        );
+    }
+
+    fn best(&mut self, rows: usize, [depth, columns]: [usize; 2], k: usize) {
+        let (isa, mut sketch) = (self.isa, vec![0; best::sketch_len(self.isa, depth, columns) + 15]);
+        let (start, len) = (sketch.as_ptr().align_offset(64), sketch.len() - 15);
+        let (sketch, weights) = (&mut sketch[start..][..len], self.weights.values().unwrap());
+        best::sketch(isa, Threads::ONE, &weights[..depth * columns], &vec![0.0; columns], sketch);
+        self.time(
+            &format!("best {k} of {rows}x{depth}x{columns}"),
+            rows * depth * columns,
+            |threads, memory, _| {
+                let (a, weights) =
+                    (&memory.source[..rows * depth], Matrix::row_major(memory.weights, columns, depth));
+                best::find(isa, threads, a, weights, sketch, k, &mut vec![best::Entry::default(); rows * k]);
+            },
+        );
+    }
+
+    /// `transposed` holds the letters of the operands that are, and an `i` if those on the right are interleaved.
     fn batched(&mut self, size: usize, [rows, depth, columns]: [usize; 3], transposed: &str) {
-        let batch = &[BatchAxis {
-            size,
-            a_stride: rows * depth,
-            b_stride: depth * columns,
-            out_stride: rows * columns,
-        }];
+        let line = if transposed.contains('b') { depth } else { columns };
+        let (b_stride, line_stride) =
+            if transposed.contains('i') { (line, size * line) } else { (depth * columns, line) };
+        let batch = &[BatchAxis { size, a_stride: rows * depth, b_stride, out_stride: rows * columns }];
         let a_strides = if transposed.contains('a') { [1, rows] } else { [depth, 1] };
-        let b_strides = if transposed.contains('b') { [1, depth] } else { [columns, 1] };
+        let b_strides = if transposed.contains('b') { [1, line_stride] } else { [line_stride, 1] };
         let (isa, shape) = (
             self.isa,
             Batched { rows, depth, columns, a_strides, b_strides, out_row_stride: columns, batch },
@@ -213,7 +242,23 @@ fn main() {
         all_rows.iter().for_each(|&rows| bench.dense(model, rows, layers, model == "bert"));
     }
     [1, 4, 8, 16].iter().for_each(|&rows| bench.dense("few", rows, &[[1024, 4096]], true));
+    [1, 2, 32]
+        .iter()
+        .for_each(|&rows| bench.dense("lstm", rows, &[[128, 512], [256, 1024], [384, 1024]], false));
+    for rows in [1, 2, 16, 32, 256, 512] {
+        [[512, 256], [128, 64], [1024, 1024]].into_iter().for_each(|shape| bench.rectified(rows, shape));
+    }
+    for rows in [1, 32] {
+        bench.best(rows, [64, 100_000], 50);
+        bench.best(rows, [256, 26_000], 100);
+    }
     for (size, shape, transposed) in [
+        (4, [1, 64, 32], "b"),
+        (4, [1, 32, 64], ""),
+        (32, [1, 64, 48], "b"),
+        (32, [1, 48, 64], ""),
+        (32, [1, 64, 48], "bi"),
+        (32, [1, 48, 64], "i"),
         (1, [27, 32, 27], "b"),
         (512, [27, 32, 27], "b"),
         (12, [32, 32, 32], "b"),

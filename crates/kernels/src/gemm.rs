@@ -3,17 +3,22 @@
 //! `pack` lays weights out in panels, `grid` divides a product between threads, `product` cuts a thread's
 //! part into blocks that fit its cache, and `tile` multiplies in registers. Each output is summed in an order
 //! that depends only on the weights' shape, so neither the threads nor the other rows change its bits.
+//!
+//! `sparse` skips the zeros of the left operand, `vectors` takes batches of single rows, and `best` finds the
+//! highest scores without computing the others.
 
 mod batched;
+pub mod best;
 pub(crate) mod grid;
 pub(crate) mod output;
 pub(crate) mod pack;
 mod plain;
 pub(crate) mod product;
-
+mod sparse;
 #[cfg(test)]
 pub(crate) mod tests;
 pub(crate) mod tile;
+mod vectors;
 
 use std::ops::Range;
 
@@ -22,7 +27,7 @@ pub use plain::multiply_batched_any;
 
 use crate::{Block, Isa, Threads};
 use grid::Grid;
-use output::Output;
+use output::{LINE_LEN, Output};
 use pack::Layout;
 use product::{Left, MAX_DEPTH, Product, Right, multiply_one_strip};
 use tile::HEIGHT;
@@ -56,6 +61,12 @@ impl<'a> Matrix<'a> {
         Self { data, rows: rows.len(), columns: columns.len(), ..self }
     }
 
+    /// For a matrix whose rows are contiguous.
+    #[inline(always)]
+    fn row(self, index: usize) -> &'a [f32] {
+        &self.data[index * self.row_stride..][..self.columns]
+    }
+
     fn assert_in_bounds(self) {
         let axes = [(self.rows, self.row_stride), (self.columns, self.column_stride)];
         assert!(extent(axes) <= self.data.len(), "a matrix exceeds its data");
@@ -83,15 +94,16 @@ pub struct Epilogue<'a> {
     pub finish: Option<&'a (dyn Fn(Block) + Sync)>,
 }
 
-/// The length of a `depth` by `columns` matrix once it is packed.
+/// The length of a `depth` by `columns` matrix once it is packed. A last line tells whether it is finite.
 pub fn packed_len(isa: Isa, depth: usize, columns: usize) -> usize {
-    Layout::for_product(isa, depth, columns).len()
+    Layout::for_product(isa, depth, columns).len() + LINE_LEN
 }
 
 /// Lays `b` out for [`multiply_packed`], which is fastest if `out` starts on a cache line.
 pub fn pack(isa: Isa, threads: Threads, b: Matrix, column_scale: Option<&[f32]>, out: &mut [f32]) {
     b.assert_in_bounds();
-    Layout::for_product(isa, b.rows, b.columns).pack(isa, threads, b, column_scale, out);
+    let (panels, flag) = out.split_at_mut(out.len() - LINE_LEN);
+    flag.fill(Layout::for_product(isa, b.rows, b.columns).pack(isa, threads, b, column_scale, panels).into());
 }
 
 /// Writes the row-major product of `a` and a matrix that was packed for the same `isa`.
@@ -106,8 +118,14 @@ pub fn multiply_packed(
 ) {
     let layout = Layout::for_product(isa, a.columns, columns);
     a.assert_in_bounds();
-    assert_eq!(packed.len(), layout.len());
+    let (packed, flag) = packed.split_at(layout.len());
+    assert_eq!(flag.len(), LINE_LEN);
     let output = Output::new(out, a.rows, columns, epilogue);
+    // Zero times infinity is NaN, so only finite weights may be skipped.
+    if sparse::pays(isa, a, layout) && flag[0] != 0.0 {
+        // SAFETY: The lengths were checked.
+        return unsafe { sparse::multiply(isa, threads, a, packed, layout, output) };
+    }
     let grid = Grid::new(isa, threads, 1, a.rows, layout, epilogue);
     if grid.is_one_task() && (1..=HEIGHT).contains(&a.rows) && a.column_stride == 1 && a.columns <= MAX_DEPTH
     {

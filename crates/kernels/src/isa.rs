@@ -219,6 +219,37 @@ pub(crate) trait Vectors: Simd {
         result
     }
 
+    /// A bit for each lane that is not zero.
+    #[inline(always)]
+    fn nonzero_lanes(self, x: Self::f32s) -> u32 {
+        let lanes: &[f32] = bytemuck::cast_slice(std::slice::from_ref(&x));
+        lanes.iter().enumerate().fold(0, |bits, (lane, &value)| bits | u32::from(value != 0.0) << lane)
+    }
+
+    /// In each 16 bits, adds both products of an unsigned and a signed byte to `sums`, which wrap. The two
+    /// products together must fit in an `i16`.
+    #[inline(always)]
+    fn add_byte_products(self, mut sums: Self::u16s, unsigned: Self::u16s, signed: Self::u16s) -> Self::u16s {
+        let operands = [unsigned, signed];
+        let (unsigned, signed) = bytemuck::cast_slice::<_, u16>(&operands).split_at(2 * Self::LANES);
+        let lanes: &mut [i16] = bytemuck::cast_slice_mut(std::slice::from_mut(&mut sums));
+        for (sum, (&a, &b)) in lanes.iter_mut().zip(unsigned.iter().zip(signed)) {
+            let (low, high) = ((a & 0xff) as i16 * i16::from(b as i8), (a >> 8) as i16 * (b as i16 >> 8));
+            *sum = sum.wrapping_add(low).wrapping_add(high);
+        }
+        sums
+    }
+
+    /// The `i16` in the low or the high half of each lane.
+    #[inline(always)]
+    fn widen_halves(self, halves: Self::u16s, high: bool) -> Self::f32s {
+        let mut vector: Self::f32s = bytemuck::cast(halves);
+        for lane in bytemuck::cast_slice_mut::<_, i32>(std::slice::from_mut(&mut vector)) {
+            *lane = ((if high { *lane } else { *lane << 16 } >> 16) as f32).to_bits() as i32;
+        }
+        vector
+    }
+
     /// Starts to fetch a cache line. The address need not be valid.
     #[inline(always)]
     fn prefetch(self, _address: *const f32) {}
@@ -309,6 +340,23 @@ impl Vectors for pulp::x86::V4 {
     x86_methods!();
 
     #[inline(always)]
+    fn nonzero_lanes(self, x: Self::f32s) -> u32 {
+        (!self.equal_f32s(x, self.splat_f32s(0.0)).0).into()
+    }
+
+    #[inline(always)]
+    fn add_byte_products(self, sums: Self::u16s, unsigned: Self::u16s, signed: Self::u16s) -> Self::u16s {
+        let products = self.avx512bw._mm512_maddubs_epi16(pulp::cast(unsigned), pulp::cast(signed));
+        self.add_u16s(sums, pulp::cast(products))
+    }
+
+    #[inline(always)]
+    fn widen_halves(self, halves: Self::u16s, high: bool) -> Self::f32s {
+        let lanes = if high { pulp::cast(halves) } else { self.shl_const_i32x16::<16>(pulp::cast(halves)) };
+        self.convert_i32x16_to_f32x16(self.shr_const_i32x16::<16>(lanes))
+    }
+
+    #[inline(always)]
     fn load_first(self, values: &[f32]) -> Self::f32s {
         let mask = ((1u32 << values.len().min(16)) - 1) as u16;
         // SAFETY: The mask enables only lanes inside the slice.
@@ -327,6 +375,23 @@ impl Vectors for pulp::x86::V4 {
 #[cfg(target_arch = "x86_64")]
 impl Vectors for pulp::x86::V3 {
     x86_methods!();
+
+    #[inline(always)]
+    fn nonzero_lanes(self, x: Self::f32s) -> u32 {
+        self.avx._mm256_movemask_ps(pulp::cast(self.equal_f32s(x, self.splat_f32s(0.0)))) as u32 ^ 0xff
+    }
+
+    #[inline(always)]
+    fn add_byte_products(self, sums: Self::u16s, unsigned: Self::u16s, signed: Self::u16s) -> Self::u16s {
+        let products = self.avx2._mm256_maddubs_epi16(pulp::cast(unsigned), pulp::cast(signed));
+        self.add_u16s(sums, pulp::cast(products))
+    }
+
+    #[inline(always)]
+    fn widen_halves(self, halves: Self::u16s, high: bool) -> Self::f32s {
+        let lanes = if high { pulp::cast(halves) } else { self.shl_const_i32x8::<16>(pulp::cast(halves)) };
+        self.convert_i32x8_to_f32x8(self.shr_const_i32x8::<16>(lanes))
+    }
 
     #[inline(always)]
     fn mul_high_i16s(self, x: Self::i16s, factor: i16) -> Self::i16s {

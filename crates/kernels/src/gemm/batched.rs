@@ -6,7 +6,7 @@ use super::grid::Grid;
 use super::output::Output;
 use super::pack::Layout;
 use super::product::{Left, Product, Right};
-use super::{Matrix, extent};
+use super::{Matrix, extent, vectors};
 use crate::{Isa, Threads};
 
 /// A stride of 0 broadcasts an operand.
@@ -94,6 +94,10 @@ pub fn multiply_batched(isa: Isa, threads: Threads, shape: &Batched, a: &[f32], 
     }
     let merged = shape.with_merged_rows();
     let (count, Batched { rows, depth, columns, .. }) = (count / (merged.rows / shape.rows), merged);
+    if vectors::pays(&merged, count) {
+        // SAFETY: The elements and the outputs were checked.
+        return unsafe { vectors::multiply(isa, threads, &merged, count, [a, b], out) };
+    }
     // One row times contiguous columns is a list of dot products, which the transposed product does in place.
     let is_transposed = rows == 1 && columns > 1 && merged.b_strides[0] == 1;
     let (left_rows, right_columns) = if is_transposed { (columns, 1) } else { (rows, columns) };

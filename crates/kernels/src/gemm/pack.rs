@@ -1,6 +1,7 @@
 //! The layout of the right operand.
 
 use std::ops::Range;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use super::Matrix;
 use super::tile::{Panels, panel_width};
@@ -60,7 +61,9 @@ impl Layout {
         }
     }
 
-    pub fn pack(self, isa: Isa, threads: Threads, b: Matrix, scale: Option<&[f32]>, out: &mut [f32]) {
+    /// Returns whether all that it wrote is finite.
+    pub fn pack(self, isa: Isa, threads: Threads, b: Matrix, scale: Option<&[f32]>, out: &mut [f32]) -> bool {
+        let is_finite = AtomicBool::new(true);
         assert_eq!(out.len(), self.len());
         assert!(scale.is_none_or(|scale| scale.len() == self.columns));
         // Tasks of 64 columns read whole cache lines.
@@ -69,7 +72,11 @@ impl Layout {
             let columns = first..self.columns.min(first + out.len() / self.depth);
             let scale = scale.map(|scale| &scale[columns.clone()]);
             self.part(0..self.depth, columns.clone()).fill(isa, b.part(0..self.depth, columns), scale, out);
+            if !vectorized!(isa, _simd => out.iter().fold(true, |all, value| all & value.is_finite())) {
+                is_finite.store(false, Relaxed);
+            }
         });
+        is_finite.into_inner()
     }
 
     #[inline]

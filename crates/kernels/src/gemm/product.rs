@@ -17,10 +17,22 @@ use crate::scratch::with_scratch;
 /// The most depth in a block, and so in a run.
 pub(crate) const MAX_DEPTH: usize = 1024;
 
+/// So many weights stay in any cache, however they are walked.
+const CACHED_LEN: usize = 1 << 15;
+
 thread_local! {
+    static TURNS: Cell<u64> = const { Cell::new(0) };
     static LEFT: Cell<Vec<f32>> = const { Cell::new(Vec::new()) };
     static RIGHT: Cell<Vec<f32>> = const { Cell::new(Vec::new()) };
     static RUNS: Cell<Vec<Run>> = const { Cell::new(Vec::new()) };
+}
+
+/// Alternates from one walk over these weights to the next. Walked the same way each time, weights that
+/// exceed a cache would each be evicted just before their use.
+#[inline]
+pub(super) fn turns_back(weights: *const f32) -> bool {
+    let bit = 1 << ((weights.addr() as u64).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 58);
+    TURNS.replace(TURNS.get() ^ bit) & bit != 0
 }
 
 #[derive(Clone, Copy)]
@@ -95,6 +107,7 @@ pub(super) unsafe fn multiply_one_strip(isa: Isa, a: Matrix, packed: &[f32], lay
         columns: layout.columns,
         resume: false,
         complete: true,
+        backwards: packed.len() > CACHED_LEN && turns_back(packed.as_ptr()),
     };
     // SAFETY: As the caller promised.
     unsafe {
@@ -243,6 +256,7 @@ impl Product<'_> {
                 columns: columns.len(),
                 resume: depth.start > 0,
                 complete: depth.end == self.layout.depth,
+                backwards: rows.len() <= FEW_ROWS && turns_back(panels.start),
             };
             // SAFETY: The strip lies in the caller's block and rows.
             unsafe { strip.multiply(self.isa, width) };

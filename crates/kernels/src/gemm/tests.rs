@@ -93,7 +93,7 @@ fn dot(a: Matrix, b: Matrix, row: usize, column: usize) -> f32 {
     (0..a.columns).map(|k| get(a, row, k) * get(b, k, column)).sum()
 }
 
-fn pack_and_multiply(
+pub fn pack_and_multiply(
     isa: Isa,
     threads: Threads,
     a: Matrix,
@@ -191,6 +191,38 @@ fn batched_products_match_plain_loops() {
 }
 
 #[test]
+fn single_rows_meet_interleaved_matrices() {
+    let mut rng = Rng::with_seed(5);
+    for (count, lines, len) in [(2, 1, 8), (37, 63, 64), (5, 10, 203), (20, 7, 27)] {
+        let (a, b) =
+            (random_values(&mut rng, count * lines.max(len)), random_values(&mut rng, lines * count * len));
+        for (depth, columns, b_strides) in [(len, lines, [1, count * len]), (lines, len, [count * len, 1])] {
+            let batch = &[BatchAxis { size: count, a_stride: depth, b_stride: len, out_stride: columns }];
+            let shape = Batched {
+                rows: 1,
+                depth,
+                columns,
+                a_strides: [depth, 1],
+                b_strides,
+                out_row_stride: columns,
+                batch,
+            };
+            let expected: Vec<_> = (0..count * columns)
+                .map(|at| {
+                    let right = batched::matrix(&b, at / columns * len, [depth, columns], b_strides);
+                    dot(Matrix::row_major(&a, count, depth), right, at / columns, at % columns)
+                })
+                .collect();
+            for (isa, threads) in setups() {
+                let mut out = vec![1e9; expected.len()];
+                multiply_batched(isa, threads, &shape, &a, &b, &mut out);
+                assert!(vectors::pays(&shape, count) && out == expected, "{isa} {threads:?} {shape:?}");
+            }
+        }
+    }
+}
+
+#[test]
 fn neither_threads_nor_other_rows_change_a_result() {
     let mut rng = Rng::with_seed(3);
     for (depth, columns) in [(1500, 150), (1500, 2)] {
@@ -208,6 +240,38 @@ fn neither_threads_nor_other_rows_change_a_result() {
                 )
             };
             assert!(multiply(threads, 40)[..columns] == multiply(Threads::ONE, 1), "{isa} {threads:?}");
+        }
+    }
+}
+
+#[test]
+fn skipping_zeros_changes_no_bits() {
+    let mut rng = Rng::with_seed(4);
+    for [rows, depth, columns] in
+        [[1, 64, 128], [1, 333, 700], [17, 100, 130], [45, 129, 300], [300, 70, 141]]
+    {
+        let [a, mut b] = [(rows * depth, 0.1), (depth * columns, -1.0)].map(|(len, low)| {
+            (0..len).map(|_| rng.f32() - 0.5).map(|x| if x < low { 0.0 } else { x }).collect::<Vec<_>>()
+        });
+        // The rows of a column-major operand take the dense way.
+        let by_column: Vec<_> = (0..a.len()).map(|at| a[at % rows * depth + at / rows]).collect();
+        let dense = Matrix { data: &by_column, rows, columns: depth, row_stride: 1, column_stride: rows };
+        let (a, extras) = (Matrix::row_major(&a, rows, depth), Extras::new(&mut rng, rows, columns));
+        for weight in [1.0, f32::INFINITY] {
+            b[a.data.iter().position(|&x| x == 0.0).unwrap() * columns] = weight;
+            for (isa, threads) in setups() {
+                assert!(sparse::pays(isa, a, Layout::for_product(isa, depth, columns)));
+                let [actual, expected] = [a, dense].map(|a| {
+                    let b = Matrix::row_major(&b, depth, columns);
+                    pack_and_multiply(isa, threads, a, b, extras.scale.as_deref(), &extras.epilogue())
+                });
+                assert_eq!(actual[0].is_nan(), weight.is_infinite());
+                let is_same = |(a, b): (&f32, &f32)| a == b || a.is_nan() && b.is_nan();
+                assert!(
+                    actual.iter().zip(&expected).all(is_same),
+                    "{isa} {threads:?} {rows}x{depth}x{columns}"
+                );
+            }
         }
     }
 }

@@ -26,7 +26,7 @@ pub(crate) fn panel_width(isa: Isa) -> usize {
 }
 
 /// The sums take three quarters of the registers.
-const fn panel_vectors<S: Vectors>() -> usize {
+pub(super) const fn panel_vectors<S: Vectors>() -> usize {
     S::REGISTERS * 3 / 4 / HEIGHT
 }
 
@@ -109,6 +109,8 @@ pub(super) struct Strip<'a> {
     /// Whether the output holds the sums of earlier depth, and whether no later depth follows.
     pub resume: bool,
     pub complete: bool,
+    /// Whether tiles go from the last column to the first.
+    pub backwards: bool,
 }
 
 /// Tiles of equal width, side by side.
@@ -183,6 +185,7 @@ impl Strip<'_> {
         for tile in 0..self.tiles {
             let row_offset = (self.first_row + tile * R) * self.output.row_stride;
             for across in 0..span.tiles {
+                let across = if R <= FEW_ROWS && self.backwards { span.tiles - 1 - across } else { across };
                 let weights = first_weights.wrapping_add(across * V.div_ceil(panel_vectors) * panel_stride);
                 let Prefetch { start: ahead, panel_stride: ahead_stride, .. } =
                     self.prefetch.after_rows(tile * R);
