@@ -111,6 +111,54 @@ def layers(draw):
     yield graph("infinite_scale", lambda x, w: (x @ w) / 0.0, *dense)
 
 
+def scaled_inputs(draw):
+    def normalized(x, w, scale, shift, v):
+        return (tf.nn.relu(x @ w) * scale + shift) @ v
+
+    x, w = draw(3, 4), draw(4, 5)
+    yield graph("norm_before_product", normalized, x, w, draw(5), draw(5), draw(5, 2))
+    yield graph("norm_that_broadcasts", normalized, x, w[:, :1], draw(5), draw(5), draw(5, 2))
+    for mean in (draw(4), 3000 * draw(4)):
+        inputs = [x + mean, mean, draw.uniform(0.5, 2, 4), w.T]
+        yield graph("standardized", lambda x, m, s, w: tf.matmul((x - m) / s, w, transpose_b=True), *inputs)
+
+
+def rankings(draw):
+    def items(count):
+        """Made in the graph, to keep the recording small. Their values are exact, and no two are alike."""
+        column, k = tf.range(count)[:, None], tf.range(8)
+        return tf.cast((column * (k * 58 + 37) + k * 411) % (1031 + 6 * k) - 500, tf.float32) / 512
+
+    def scores(x):
+        return tf.matmul(x, items(1280), transpose_b=True)
+
+    def biased(x):
+        return 0.5 * (x @ tf.transpose(items(1280))) + items(1280)[:, 3]
+
+    x = np.round(draw(6, 8) * 16) / 16
+    hard = x.copy()
+    hard[1], hard[3, 2], hard[4, 5] = 0, np.nan, 1e30
+    for name, activation in {
+        "plain": tf.identity,
+        "sigmoid": lambda y: tf.sigmoid(y / 4),
+        "saturated": lambda y: tf.nn.relu6(y + 2) * 3,
+        "falling": lambda y: tf.nn.relu(y + 20) * -2,
+    }.items():
+        yield graph(f"top_k_{name}", lambda x, f=activation: tf.math.top_k(f(scores(x)), 4), x)
+        yield graph(f"argmax_{name}", lambda x, f=activation: tf.argmax(f(biased(x)), -1), hard)
+    yield graph("top_k_of_hard_rows", lambda x: tf.math.top_k(scores(x), 3), hard)
+    yield graph("top_k_of_no_rows", lambda x: tf.math.top_k(scores(x), 3), x[:0])
+    yield graph("top_k_of_sequences", lambda x: tf.math.top_k(biased(x), 2), x.reshape(2, 3, 8))
+    yield graph("argmax_of_columns", lambda x: tf.argmax(scores(x), 0, tf.int32)[:20], x)
+    # A `k` that depends on the rows is not known to the compiler.
+    for factor in (0, 1, 20, 641):
+        case = graph(
+            "top_k_at_run_time", lambda x, f=factor: tf.math.top_k(scores(x), f * tf.shape(x)[0]), x[:2]
+        )
+        yield refused(case) if factor > 640 else case
+    yield refused(graph("top_k_of_wrong_depth", lambda x: tf.math.top_k(scores(x), 3), x[:, :7]))
+
+
 def cases(draw):
-    for group in (matrix_products, windows, layers):
+    for group in (matrix_products, windows, layers, scaled_inputs, rankings):
         yield from group(draw)

@@ -3,14 +3,19 @@
 //! The per-channel arithmetic that follows a product, such as a bias and a batch norm, goes into the weights
 //! and one bias on the way, so the weights are copied only once.
 
+mod affine;
+mod best;
+mod inputs;
+mod matrix;
+
+use affine::Affine;
 use hashbrown::HashMap;
 use ir::{Attributes, Location, Module, Op, Value};
-use kernels::tile::Operation;
 use ops::families::contraction::Contract;
 use ops::families::convolution::Convolve;
-use ops::families::elementwise::Elementwise;
-use ops::families::graph::Const;
 use ops::families::product::Packable;
+use ops::families::reduction::ArgExtreme;
+use ops::families::search::TopKV2;
 use ops::families::transposed::ConvolveBack;
 use ops::{Builder, Declaration, Mode, Values};
 use tensor::{DType, Result, Tensor};
@@ -19,6 +24,8 @@ use super::users::{Users, users_in};
 use super::{Context, for_each_body};
 
 pub fn run(module: &mut Module, cx: &Context) -> Result<()> {
+    prepare(module, cx, &[TopKV2::NAME, ArgExtreme::NAME], best::rule())?;
+    prepare(module, cx, &[Contract::NAME], inputs::fold)?;
     for_each_body(module, |module, body| {
         let users = users_in(module, body);
         let mut packer =
@@ -34,6 +41,28 @@ pub fn run(module: &mut Module, cx: &Context) -> Result<()> {
             Ok(replacement.map(|value| Values::from_slice(&[value])))
         })
     })
+}
+
+/// Offers the ops of these names to `rule`, and drops what that leaves dead, so that it is not packed.
+fn prepare(
+    module: &mut Module,
+    cx: &Context,
+    names: &[&str],
+    mut rule: impl FnMut(&mut Builder, &Users, Op) -> Option<Result<Values>>,
+) -> Result<()> {
+    let mut has_changed = false;
+    for_each_body(module, |module, body| {
+        let mut has_candidates = false;
+        module.walk(body, &mut |op| has_candidates |= names.contains(&&*module[op].name));
+        if !has_candidates {
+            return Ok(());
+        }
+        let users = users_in(module, body);
+        Builder::rewrite(module, body, cx.target, Mode::Verbatim, |b, op| {
+            rule(b, &users, op).inspect(|_| has_changed = true).transpose()
+        })
+    })?;
+    if has_changed { super::dce::run(module, cx) } else { Ok(()) }
 }
 
 struct Packer {
@@ -78,64 +107,4 @@ impl Packer {
         };
         Some(build())
     }
-}
-
-/// `product * scale + shift`, per channel.
-struct Affine {
-    scale: Vec<f32>,
-    shift: Vec<f32>,
-    /// The ops that it stands for.
-    ops: Vec<Op>,
-}
-
-impl Affine {
-    fn following(b: &Builder, users: &Users, mut value: Value, channels: &[usize]) -> Self {
-        let count = channels.iter().product();
-        let mut affine = Self { scale: vec![1.0; count], shift: vec![0.0; count], ops: Vec::new() };
-        while let [user] = users[value][..]
-            && let Some((scale, shift)) = affine.then(b, user, value, channels)
-        {
-            (affine.scale, affine.shift) = (scale, shift);
-            affine.ops.push(user);
-            value = b.module()[user].results[0];
-        }
-        affine
-    }
-
-    /// The scale and the shift after `user` has been applied to `value`, if the result is still affine.
-    fn then(&self, b: &Builder, user: Op, value: Value, channels: &[usize]) -> Option<(Vec<f32>, Vec<f32>)> {
-        let (Elementwise { operation }, operands) = b.read(user)?;
-        let (other, is_left) = match operands[..] {
-            [left, right] if left == value => (right, true),
-            [left, _] => (left, false),
-            _ => return None,
-        };
-        let step: fn(f32, f32, f32) -> (f32, f32) = match (operation, is_left) {
-            (Operation::Add, _) => |scale, shift, term| (scale, shift + term),
-            (Operation::Sub, true) => |scale, shift, term| (scale, shift - term),
-            (Operation::Sub, false) => |scale, shift, term| (-scale, term - shift),
-            (Operation::Mul, _) => |scale, shift, factor| (scale * factor, shift * factor),
-            (Operation::Div, true) => |scale, shift, divisor| (scale / divisor, shift / divisor),
-            _ => return None,
-        };
-        let constant = b.producer::<Const>(other)?.0.value;
-        let rank = b.module()[value].ty.shape()?.dims()?.len();
-        let is_per_channel =
-            constant.len() == 1 || without_leading_ones(constant.shape()) == without_leading_ones(channels);
-        (is_per_channel && constant.rank() <= rank).then_some(())?;
-        let terms = constant.values::<f32>().ok()?.iter().cycle();
-        let next: (Vec<_>, Vec<_>) = self
-            .scale
-            .iter()
-            .zip(&self.shift)
-            .zip(terms)
-            .map(|((&scale, &shift), &term)| step(scale, shift, term))
-            .unzip();
-        // An infinite scale would meet zeros among the weights and the inputs, and give NaN.
-        next.0.iter().chain(&next.1).all(|number| number.is_finite()).then_some(next)
-    }
-}
-
-fn without_leading_ones(shape: &[usize]) -> &[usize] {
-    &shape[shape.iter().take_while(|&&dim| dim == 1).count()..]
 }

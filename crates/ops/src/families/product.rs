@@ -92,12 +92,13 @@ impl Finisher {
     }
 
     /// Has `multiply` write a product of this shape, whose last `column_axes` axes are its columns.
+    #[inline(always)]
     pub fn run(
         &self,
         frame: &Frame,
         shape: &[usize],
         column_axes: usize,
-        multiply: impl FnOnce(&gemm::Epilogue, &mut [f32]),
+        multiply: impl Fn(&gemm::Epilogue, &mut [f32]),
     ) -> Result<Tensor> {
         let broadcasts = self.split.residual.is_some_and(|index| frame.input(index).shape() != shape);
         let stages = if broadcasts { &self.whole } else { &self.split };
@@ -107,19 +108,31 @@ impl Finisher {
         let residual = stages.residual.map(|index| frame.input(index).values()).transpose()?;
         let epilogue = gemm::Epilogue { bias: Some(bias), residual, clamp: stages.clamp, finish: None };
         let mut product = frame.allocate(DType::F32, shape)?;
-        let Some(rest) = &stages.rest else {
-            multiply(&epilogue, product.values_mut()?);
-            return Ok(product);
-        };
+        match &stages.rest {
+            Some(rest) => Self::run_with(rest, frame, product, column_axes, &epilogue, &multiply),
+            None => {
+                multiply(&epilogue, product.values_mut()?);
+                Ok(product)
+            }
+        }
+    }
 
+    fn run_with(
+        rest: &tile::Kernel,
+        frame: &Frame,
+        mut product: Tensor,
+        column_axes: usize,
+        epilogue: &gemm::Epilogue,
+        multiply: &dyn Fn(&gemm::Epilogue, &mut [f32]),
+    ) -> Result<Tensor> {
         let others = frame.inputs(FIXED_OPERANDS..frame.input_count());
-        if let Some(blocks) = rest.on_blocks(shape, column_axes, &others) {
+        if let Some(blocks) = rest.on_blocks(product.shape(), column_axes, &others) {
             let finish = |block: kernels::Block| blocks.apply(block);
-            multiply(&gemm::Epilogue { finish: Some(&finish), ..epilogue }, product.values_mut()?);
+            multiply(&gemm::Epilogue { finish: Some(&finish), ..*epilogue }, product.values_mut()?);
             return Ok(product);
         }
 
-        multiply(&epilogue, product.values_mut()?);
+        multiply(epilogue, product.values_mut()?);
         let all: SmallVec<[_; tile::MAX_INPUTS]> =
             [&product].into_iter().chain(others.iter().copied()).collect();
         let result_shape = rest.output_shape(&all)?;
@@ -127,7 +140,7 @@ impl Finisher {
         let sources = |first| -> SmallVec<[_; tile::MAX_INPUTS]> {
             [first].into_iter().chain(others.iter().map(|&other| Source::Tensor(other))).collect()
         };
-        if rest.output_type() == DType::F32 && result_shape[..] == *shape {
+        if rest.output_type() == DType::F32 && result_shape[..] == *product.shape() {
             rest.run(frame.threads, &sources(Source::Output), &mut product)?;
             return Ok(product);
         }

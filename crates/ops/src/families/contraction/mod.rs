@@ -94,8 +94,17 @@ impl Primitive for Contract {
     }
 
     fn bind(self, &Bind { isa, .. }: &Bind) -> Result<Kernel> {
+        let is_transposed = ["...mk,...kn->...mn", "...mk,...nk->...mn"]
+            .iter()
+            .position(|&plain| self.equation.to_string() == plain)
+            .map(|at| at == 1);
         Ok(Kernel::new(move |frame| {
             let operands = [frame.input(0), frame.input(1)];
+            if let Some(product) =
+                is_transposed.and_then(|is_transposed| strided::stacked(frame, isa, operands, is_transposed))
+            {
+                return frame.finish(product?);
+            }
             let labels = self.equation.labels(operands.map(Tensor::rank))?;
             frame.finish(strided::contract(frame, isa, &labels, operands)?)
         }))
@@ -119,6 +128,18 @@ op! {
 }
 
 impl Linear {
+    /// As [`Self::shape`], which would take a tenth of a tiny product's time, and the number of rows.
+    #[inline]
+    fn shape_and_rows(&self, x: &[usize]) -> Result<(Shape, usize)> {
+        if let (&[rows, depth], &[columns]) = (x, &self.columns[..])
+            && self.rows == 1
+            && matches!(self.depth[..], [size] if size == depth)
+        {
+            return Ok((Shape::from_buf_and_len([rows, columns, 0, 0, 0], 2), rows));
+        }
+        Ok((self.shape(x)?, usize::product(&x[..self.rows])))
+    }
+
     fn shape<D: Extent>(&self, x: &[D]) -> Result<Dims<D>> {
         let (rows, depth) = x.split_at(self.rows.min(x.len()));
         let fits = x.len() == self.rows + self.depth.len()
@@ -161,8 +182,7 @@ impl Primitive for Linear {
         Ok(Kernel::new(move |frame| {
             let (x, weights) = (frame.input(0), frame.input(1).values()?);
             ensure!(weights.len() == packed_len, "the weights were not packed for {isa}");
-            let shape = self.shape(x.shape())?;
-            let rows = usize::product(&shape[..shape.len() - self.columns.len()]);
+            let (shape, rows) = self.shape_and_rows(x.shape())?;
             let a = Matrix { data: x.values()?, rows, columns: depth, row_stride: depth, column_stride: 1 };
             frame.finish(finisher.run(frame, &shape, self.columns.len(), |epilogue, out| {
                 gemm::multiply_packed(isa, frame.threads, a, weights, columns, epilogue, out);

@@ -52,6 +52,34 @@ pub fn contract(frame: &Frame, isa: Isa, labels: &[Labels; 3], operands: [&Tenso
     Ok(out)
 }
 
+/// Multiplies two equal stacks of `f32` matrices, for which finding the loops would take as long as small
+/// products do. A single column is left to [`contract`], which turns it into a row.
+pub fn stacked(frame: &Frame, isa: Isa, [a, b]: [&Tensor; 2], is_transposed: bool) -> Option<Result<Tensor>> {
+    let ((stack, &[rows, depth]), (b_stack, &[first, second])) =
+        (a.shape().split_last_chunk()?, b.shape().split_last_chunk()?);
+    let (b_depth, columns, b_strides) =
+        if is_transposed { (second, first, [1, second]) } else { (first, second, [second, 1]) };
+    (stack == b_stack && depth == b_depth && columns > 1 && !a.is_empty()).then_some(())?;
+    let (left, right) = (a.values().ok()?, b.values().ok()?);
+    let mut shape = Shape::from_slice(a.shape());
+    shape[stack.len() + 1] = columns;
+    Some(frame.allocate(DType::F32, &shape).and_then(|mut out| {
+        let (size, out_stride) = (stack.iter().product(), rows * columns);
+        let batch = &[BatchAxis { size, a_stride: rows * depth, b_stride: depth * columns, out_stride }];
+        let product = Batched {
+            rows,
+            depth,
+            columns,
+            a_strides: [depth, 1],
+            b_strides,
+            out_row_stride: columns,
+            batch,
+        };
+        gemm::multiply_batched(isa, frame.threads, &product, left, right, out.values_mut()?);
+        Ok(out)
+    }))
+}
+
 /// A loop for each label whose size is not 1: those of the result in its order, and then the summed ones.
 fn loops(labels: &[Labels; 3], shapes: [&[usize]; 3]) -> Result<Axes> {
     tensor::element_count(shapes[OUT])?;

@@ -1,5 +1,6 @@
 //! Ops that find, rank and regroup elements.
 
+mod best_columns;
 mod keys;
 mod neighbors;
 mod partition;
@@ -8,6 +9,7 @@ mod ranking;
 mod top_k;
 mod unique;
 
+pub use best_columns::BestColumns;
 pub(super) use keys::{Key, keys_of};
 use neighbors::NearestNeighbors;
 pub use partition::{DynamicPartition, DynamicStitch, ParallelDynamicStitch};
@@ -18,5 +20,5 @@ pub use unique::{Distinct, ListDiff, Unique, UniqueV2, UniqueWithCounts, UniqueW
 family! {
     DynamicPartition, DynamicStitch, ParallelDynamicStitch, InvertPermutation, LowerBound, SearchSorted,
     UpperBound, Where, ApproxTopK, InTopK, InTopKV2, NthElement, TopK, TopKV2, Distinct, ListDiff, Unique,
-    UniqueV2, UniqueWithCounts, UniqueWithCountsV2, NearestNeighbors,
+    UniqueV2, UniqueWithCounts, UniqueWithCountsV2, NearestNeighbors, BestColumns,
 }

@@ -35,6 +35,19 @@ fn split_last(x: &Tensor) -> Result<(usize, &[usize])> {
     Ok((length, outer))
 }
 
+/// The `k` greatest elements of each row, and their `int64` positions.
+pub(super) fn top_k(frame: &Frame, x: &Tensor, k: usize, sorted: bool) -> Result<[Tensor; 2]> {
+    let (length, outer) = split_last(x)?;
+    ensure!(k <= length, "k = {k} is more than the last axis of shape {:?} holds", x.shape());
+    let shape: Shape = outer.iter().copied().chain([k]).collect();
+    dispatch!(x.dtype(), reals,
+        T => {
+            let rows = x.values::<T>()?;
+            choose(frame, x, &shape, k, &|start, ranks, out| top(&rows[start..][..length], sorted, ranks, out))
+        },
+        _ => unsupported(x.dtype()))
+}
+
 op! {
     primitive tf.TopKV2(input: T, k: Tk) -> (values: T, indices: index_type);
     attrs { sorted: bool = true, index_type: DType = DType::I32 }
@@ -52,18 +65,7 @@ impl Primitive for TopKV2 {
 
     fn bind(self, _: &Bind) -> Result<Kernel> {
         kernel(move |frame| {
-            let (x, k) = (frame.input(0), count(frame.input(1), "k")?);
-            let (length, outer) = split_last(x)?;
-            ensure!(k <= length, "k = {k} is more than the last axis of shape {:?} holds", x.shape());
-            let shape: Shape = outer.iter().copied().chain([k]).collect();
-            let [values, positions] = dispatch!(x.dtype(), reals,
-                T => {
-                    let rows = x.values::<T>()?;
-                    choose(frame, x, &shape, k, &|start, ranks, out| {
-                        top(&rows[start..][..length], self.sorted, ranks, out);
-                    })
-                },
-                _ => unsupported(x.dtype()))?;
+            let [values, positions] = top_k(frame, frame.input(0), count(frame.input(1), "k")?, self.sorted)?;
             Ok([values, narrowed(frame, positions, self.index_type)?])
         })
     }
