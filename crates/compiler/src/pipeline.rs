@@ -26,8 +26,18 @@ pub const LOWER: &[&str] =
     &["tf-convert-ref-variables", "expand", "forward-invariants", "dce", "freeze-variables", "dce"];
 
 /// These change only the speed, and the rounding of floats.
-pub const OPTIMIZE: &[&str] =
-    &["fold-constants", "cse", "dce", "hoist-invariant-ops", "optimize-loops", "pack-weights", "fuse", "dce"];
+pub const OPTIMIZE: &[&str] = &[
+    "fold-constants",
+    "cse",
+    "dce",
+    "hoist-invariant-ops",
+    "optimize-loops",
+    "pack-weights",
+    "find-bags",
+    "merge-features",
+    "fuse",
+    "dce",
+];
 
 /// These decide what runs at once.
 pub const SCHEDULE: &[&str] = &[

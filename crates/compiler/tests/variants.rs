@@ -44,8 +44,23 @@ impl Variant {
             .chain(Isa::available().into_iter().map(move |isa| optimized(Weights, isa)))
     }
 
+    /// As a model is served.
+    pub fn usual() -> Self {
+        Self { known: Known::InnerSizes, optimized: true, isa: Isa::selected().unwrap() }
+    }
+
     /// Runs `main`, whose arguments are unranked. It also checks the shapes that the compiler inferred.
-    pub fn run(self, mut module: Module, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
+    pub fn run(self, module: Module, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
+        self.inspect_and_run(module, inputs, |_| {})
+    }
+
+    /// Also shows the module as the passes leave it.
+    pub fn inspect_and_run(
+        self,
+        mut module: Module,
+        inputs: &[Tensor],
+        inspect: impl FnOnce(&Module),
+    ) -> Result<Vec<Tensor>> {
         let threads = Threads::new(NonZeroUsize::new(2));
         let mut cx = Context::new(Target { isa: self.isa, threads }, &|_, _| Ok(Assumed::Nothing));
         // Upstream's costs make a stream of every branch, however small.
@@ -59,6 +74,7 @@ impl Variant {
             passes::run(&mut module, &[pipeline::OPTIMIZE, pipeline::SCHEDULE].concat(), &cx)?;
         }
         ir::verify(&module).unwrap_or_else(|error| panic!("{error}\n{module}"));
+        inspect(&module);
         let inferred = module[main].function_type().unwrap().results.clone();
         let executable = pipeline::load(module, "main", &cx, &Weights::default(), &Default::default())?;
         // The second run has stale buffers to work in.

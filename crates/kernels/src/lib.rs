@@ -2,6 +2,7 @@
 
 #![allow(unsafe_code)]
 
+pub mod bags;
 pub mod bilinear;
 mod block;
 pub mod conv;

@@ -8,7 +8,7 @@ mod tests;
 mod transpose;
 
 use crate::Threads;
-pub use gather::{BadIndex, Gather, gather};
+pub use gather::{BadIndex, Gather, gather, prefetch};
 pub(crate) use runs::{copy_rows, fill};
 pub use strided::{View, copy};
 pub(crate) use {strided::Axis, transpose::transpose};

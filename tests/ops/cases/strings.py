@@ -79,6 +79,8 @@ def splits():
     for separator in (b"", b" ", b";;"):
         for most in (-1, 0, 1, 3):
             yield op("StringSplitV2", input=text, sep=strings(separator), maxsplit=most)
+    across_blocks = [b"a" * 64, b" " * 63 + b"ab c", b"abc \t" * 13, b"a" * 63 + b" b", b"a " * 64]
+    yield op("StringSplitV2", input=strings(across_blocks), sep=strings(b""))
     yield op("StringSplitV2", input=text[:0], sep=strings(b" "))
     yield op("StringSplitV2", input=strings([b"a bc " * 700, b"d " * 900] * 3), sep=strings(b"bc"))
     yield refused(op("StringSplit", input=WORDS, delimiter=strings(b" ")))
@@ -195,6 +197,14 @@ def regular_expressions():
         for everywhere in (True, False):
             operands = {"pattern": strings(b"(a)|(b)"), "rewrite": strings(rewrite)}
             yield op("RegexReplace", input=text, replace_global=everywhere, **operands)
+    for pattern, rewrite in (
+        (r"[!-/\[\]]", ""),
+        (r"\s", "_"),
+        ("(?i)[k-s]", ""),
+        ("[^a]", "_"),
+        ("[a.]", "é"),
+    ):
+        yield op("StaticRegexReplace", input=text, pattern=pattern, rewrite=rewrite)
     yield op("StaticRegexReplace", input=WORDS, pattern="x*", rewrite="-")
     invalid = [
         "(",

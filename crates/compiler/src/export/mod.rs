@@ -23,8 +23,9 @@ use crate::import::MAIN;
 use crate::passes::{self, Access, Assumed, Context};
 use crate::pipeline::{LOWER, NORMALIZE, OPTIMIZE, SCHEDULE};
 
-/// Packing and slicing suit one machine, and fusion must follow packing. All are done when a file is loaded.
-const FOR_ONE_MACHINE: [&str; 3] = ["pack-weights", "fuse", "slice-batches"];
+/// Packing and slicing suit one machine, fusion must follow packing, and feature programs have no text. All are done
+/// when a file is loaded.
+const FOR_ONE_MACHINE: [&str; 5] = ["pack-weights", "find-bags", "merge-features", "fuse", "slice-batches"];
 
 /// How far a model has come through the compiler.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]

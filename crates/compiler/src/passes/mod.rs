@@ -6,6 +6,7 @@ mod dataflow;
 mod dce;
 mod executor_to_functional;
 mod expand;
+mod features;
 mod freeze;
 mod fuse;
 pub(crate) mod graph_pruning;
@@ -74,6 +75,11 @@ pub const PASSES: &[Pass] = &[
     Pass { name: "dce", summary: "Drop ops that write nothing and whose results are unused", run: dce::run },
     Pass { name: "expand", summary: "Replace composite ops with primitives", run: expand::run },
     Pass {
+        name: "find-bags",
+        summary: "Make one op of each sparse embedding lookup",
+        run: features::find_bags,
+    },
+    Pass {
         name: "fold-constants",
         summary: "Compute ops on constants, and apply each op's simplifications",
         run: simplify::fold_constants,
@@ -100,6 +106,11 @@ pub const PASSES: &[Pass] = &[
     },
     Pass { name: "infer-shapes", summary: "Refine the type of each result", run: simplify::infer_shapes },
     Pass { name: "inline", summary: "Replace calls with their functions' bodies", run: inline::run },
+    Pass {
+        name: "merge-features",
+        summary: "Join the parsing, ids and embeddings of many features into one op",
+        run: features::merge,
+    },
     Pass {
         name: "mlrt-to-tf",
         summary: "Undo tf-to-mlrt, and keep the streams",

@@ -1,5 +1,7 @@
 //! Runs the cases that `tests/ops/record.py` had TensorFlow answer.
 
+mod features;
+
 use std::collections::BTreeMap;
 use std::fs;
 use std::path::Path;
@@ -17,7 +19,7 @@ use tensor::{PartialShape, Result, Tensor};
 
 use crate::variants::{self, Variant};
 
-#[derive(Deserialize)]
+#[derive(Clone, Deserialize)]
 struct Case {
     name: String,
     graph: String,
@@ -35,6 +37,7 @@ pub fn trials() -> Vec<Trial> {
         for line in fs::read_to_string(&path).unwrap().lines() {
             let case: Case = serde_json::from_str(line).unwrap();
             let name = format!("recorded::{}::{}", path.file_stem().unwrap().display(), case.name);
+            trials.extend(features::trial(&name, &case));
             trials.push(Trial::test(name, move || check(&case)));
         }
     }
@@ -71,7 +74,7 @@ fn reloaded(module: Module, cut: &Cut, stage: Stage) -> Result<Module> {
     FrontEnd::Module(&stored).import(&Cut { fetches, targets: vec![target.clone()], ..cut.clone() })
 }
 
-fn check(case: &Case) -> Result<(), Failed> {
+fn imported(case: &Case) -> Result<(Module, Cut, Vec<Tensor>)> {
     let mut inputs = Vec::from_iter(tensors(&case.inputs));
     // `x2` comes before `x10`.
     inputs.sort_by_key(|(name, _)| name.len());
@@ -83,7 +86,11 @@ fn check(case: &Case) -> Result<(), Failed> {
     let cut =
         Cut { feeds: inputs.iter().map(feed).collect(), fetches: case.fetches.clone(), targets: Vec::new() };
     let module = import::graph(&Graph::decode(decode(&case.graph).into())?, &cut)?;
-    let inputs: Vec<_> = inputs.into_iter().map(|(_, tensor)| tensor).collect();
+    Ok((module, cut, inputs.into_iter().map(|(_, tensor)| tensor).collect()))
+}
+
+fn check(case: &Case) -> Result<(), Failed> {
+    let (module, cut, inputs) = imported(case)?;
     let expected = case.outputs.as_deref().map(tensors);
 
     let runs = Variant::all().map(|variant| (format!("{variant:?}"), variant.run(module.clone(), &inputs)));

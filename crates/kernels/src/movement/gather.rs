@@ -126,9 +126,9 @@ fn look_up<T: Copy + Into<i64>>(
 
 /// Asks for the cache lines of a run. Any address will do, since nothing is read.
 #[inline(always)]
-fn prefetch(start: *const u8, bytes: usize) {
-    for offset in (0..bytes).step_by(64).chain([bytes - 1]) {
-        let address = start.wrapping_add(offset);
+pub fn prefetch(start: *const u8, bytes: usize) {
+    for line in 0..bytes.div_ceil(64) + 1 {
+        let address = start.wrapping_add((line * 64).min(bytes.wrapping_sub(1)));
         #[cfg(target_arch = "x86_64")]
         // SAFETY: Every x86-64 has the instruction, and it cannot fault.
         unsafe {

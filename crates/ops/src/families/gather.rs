@@ -5,6 +5,7 @@ use kernels::movement::{self, Gather as Sizes};
 use runtime::Kernel;
 use tensor::{DType, Result, Shape, ensure, error, resolve_axis};
 
+use super::search::Distinct;
 use crate::framework::operand::{integer, integers, require_rank};
 use crate::framework::rows;
 use crate::{Bind, Builder, Composite, Dims, Extent, Fact, Primitive, Values};
@@ -37,6 +38,17 @@ impl GatherV2 {
     }
 }
 
+/// Embedding lookups gather the distinct ids' `rows` and make `picks` from those. This is the table and the ids.
+pub(super) fn direct_lookup(b: &Builder, rows: Value, picks: Value) -> Option<[Value; 2]> {
+    let (gather, from) = b.producer::<GatherV2>(rows)?;
+    let unique = b.module().defining_op(from[1])?;
+    let (_, ids) = b.read::<Distinct>(unique)?;
+    let is_lookup = (gather.batch_dims, b.fact(from[2]).integer(), b.fact(ids[1]).count())
+        == (0, Some(0), Some(0))
+        && b.module()[unique].results[..2] == [from[1], picks];
+    is_lookup.then_some([from[0], ids[0]])
+}
+
 /// The coordinates of a flat position.
 fn coordinates(mut position: usize, shape: &[usize]) -> Shape {
     let mut index = Shape::from_slice(shape);
@@ -57,6 +69,12 @@ impl Primitive for GatherV2 {
     fn by_rows(&self, operands: &[Fact]) -> Option<Vec<bool>> {
         let is_inner = rows::spares_first(&operands[2], operands[0].rank()?);
         rows::only(usize::from(!is_inner), operands, self.batch_dims == 0 && operands[2].integer().is_some())
+    }
+
+    fn simplify(&self, b: &mut Builder, operands: &[Value]) -> Result<Option<Values>> {
+        let is_plain = self.batch_dims == 0 && b.fact(operands[2]).integer() == Some(0);
+        let direct = is_plain.then(|| direct_lookup(b, operands[0], operands[1])).flatten();
+        direct.map(|[table, ids]| b.op_results(self.clone(), &[table, ids, operands[2]])).transpose()
     }
 
     fn bind(self, cx: &Bind) -> Result<Kernel> {

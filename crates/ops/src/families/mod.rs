@@ -1,6 +1,6 @@
 //! The ops, a family to a file.
 
-mod accumulate;
+pub mod accumulate;
 pub mod activation;
 pub mod arithmetic;
 pub mod bincount;
@@ -12,6 +12,7 @@ pub mod convolution;
 mod dataflow;
 pub mod diagonal;
 pub mod elementwise;
+pub mod features;
 pub mod fractional;
 pub mod fused;
 pub mod gather;
@@ -21,6 +22,7 @@ pub mod hashing;
 pub mod image;
 pub mod indices;
 pub mod join;
+mod key_map;
 pub mod linalg;
 pub mod list;
 pub mod losses;
@@ -38,7 +40,7 @@ mod recurrent;
 pub mod reduction;
 pub mod reorder;
 pub mod repeat;
-mod rows;
+pub mod rows;
 pub mod scalar;
 pub mod scan;
 pub mod search;
@@ -77,6 +79,7 @@ tables! {
     dataflow,
     diagonal,
     elementwise,
+    features,
     fractional,
     fused,
     gather,

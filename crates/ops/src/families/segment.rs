@@ -6,12 +6,11 @@ use smallvec::smallvec;
 use tensor::{DType, Result, Tensor, bail, ensure};
 
 use super::accumulate::{Combiner, Route, Sources};
-use super::gather::GatherV2;
+use super::gather::{GatherV2, direct_lookup};
 use super::rows::{
     Indices, check_range, collect, count, kernel, narrowed, set_rows, shape_after, split_rows, stacked,
     stated,
 };
-use super::search::Distinct;
 use super::shape::EnsureShape;
 use crate::{Bind, Builder, Composite, Dim, Fact, Primitive, Values};
 
@@ -25,17 +24,6 @@ impl SortedSegments {
     fn count_operand(&self) -> usize {
         2 + usize::from(self.picks)
     }
-
-    /// Embedding columns gather the distinct ids' rows and pick from those. This is the table and the ids.
-    fn direct_lookup(&self, b: &Builder, operands: &[Value]) -> Option<[Value; 2]> {
-        let (gather, from) = b.producer::<GatherV2>(operands[0]).filter(|_| self.picks)?;
-        let unique = b.module().defining_op(from[1])?;
-        let (_, ids) = b.read::<Distinct>(unique)?;
-        let is_lookup = (gather.batch_dims, b.fact(from[2]).integer(), b.fact(ids[1]).count())
-            == (0, Some(0), Some(0))
-            && b.module()[unique].results[..2] == [from[1], *operands.get(2)?];
-        is_lookup.then_some([from[0], ids[0]])
-    }
 }
 
 impl Primitive for SortedSegments {
@@ -45,7 +33,10 @@ impl Primitive for SortedSegments {
     }
 
     fn simplify(&self, b: &mut Builder, operands: &[Value]) -> Result<Option<Values>> {
-        let Some([table, ids]) = self.direct_lookup(b, operands) else { return Ok(None) };
+        let picks = operands.get(2).filter(|_| self.picks);
+        let Some([table, ids]) = picks.and_then(|&picks| direct_lookup(b, operands[0], picks)) else {
+            return Ok(None);
+        };
         b.op_results(self.clone(), &[&[table, operands[1], ids], &operands[3..]].concat()).map(Some)
     }
 

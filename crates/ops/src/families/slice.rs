@@ -122,6 +122,26 @@ impl StridedSlice {
         Ok((shape, offset, strides))
     }
 
+    /// The columns that this takes from every row of a matrix with so many, if it does no more than that.
+    pub fn columns(&self, width: usize, vectors: [&[i64]; 3]) -> Option<std::ops::Range<usize>> {
+        let entries =
+            Some(vectors[0].len()).filter(|&len| vectors.iter().all(|vector| vector.len() == len))?;
+        let bounds = |entry: usize| vectors.map(|vector| vector[entry]);
+        let takes_all =
+            |entry| bit(self.end_mask, entry) && (bit(self.begin_mask, entry) || vectors[0][entry] == 0);
+        match self.cuts(2, entries).ok()?[..] {
+            _ if vectors[2].iter().any(|&step| step != 1) => None,
+            [Cut::Range(rows), _] if !takes_all(rows) => None,
+            [Cut::Whole | Cut::Range(_), Cut::Index(entry)] => {
+                resolve_axis(vectors[0][entry], width).ok().map(|first| first..first + 1)
+            }
+            [Cut::Whole | Cut::Range(_), Cut::Range(entry)] => {
+                self.range(entry, width, bounds(entry)).ok().map(|(first, len)| first..first + len)
+            }
+            _ => None,
+        }
+    }
+
     fn inferred_length(&self, entry: usize, size: Dim, vectors: &[Dims; 3]) -> Option<Dim> {
         let [begin, end, step] =
             vectors.each_ref().map(|vector| vector.get(entry).and_then(|dim| dim.value()));

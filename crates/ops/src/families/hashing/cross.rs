@@ -5,11 +5,12 @@ use smallvec::SmallVec;
 use tensor::{Bool, DType, Result, StringsBuilder, Tensor, bail, ensure, error};
 
 use super::fingerprint::{combine, fingerprint, keyed};
+use crate::families::rows::{dim, stated};
 use crate::families::strings::column::{
     self, check_size, offsets_tensor, row_splits, scalar_string, sparse_matrix,
 };
 use crate::framework::operand::{integer, require_rank};
-use crate::{Bind, Fact, Primitive};
+use crate::{Bind, Contents, Dim, Fact, Primitive};
 
 const SEPARATOR: &[u8] = b"_X_";
 
@@ -206,8 +207,11 @@ op! {
 }
 
 impl Primitive for SparseCross {
-    fn infer(&self, _: &[&Fact], results: &mut [Fact]) -> Option<()> {
-        infer_sparse(results)
+    fn infer(&self, operands: &[&Fact], results: &mut [Fact]) -> Option<()> {
+        infer_sparse(results);
+        let rows = if self.N > 0 { stated(operands.get(2 * self.N)?) } else { dim(operands.first()?, 0) };
+        results[2].contents = Contents::Symbolic([rows, Dim::UNKNOWN][..].into());
+        Some(())
     }
 
     fn bind(self, _: &Bind) -> Result<Kernel> {

@@ -3,7 +3,8 @@
 mod cross;
 pub mod fingerprint;
 
-use cross::{RaggedCross, SparseCross, SparseCrossHashed, SparseCrossV2};
+pub use cross::SparseCross;
+use cross::{RaggedCross, SparseCrossHashed, SparseCrossV2};
 use fingerprint::{fingerprint, keyed, murmur};
 use num_traits::AsPrimitive;
 use runtime::Kernel;
@@ -106,15 +107,13 @@ op! {
 }
 
 /// Values are compared as `C`, which is what C++ promotes them and a `float` to.
-fn bucketize<T: AsPrimitive<C>, C: Copy + PartialOrd + From<f32> + 'static>(
-    values: &[T],
+#[inline]
+pub(super) fn bucketize<T: AsPrimitive<C>, C: Copy + PartialOrd + From<f32> + 'static>(
+    value: T,
     boundaries: &[f32],
-    out: &mut [i32],
-) {
-    for (out, value) in out.iter_mut().zip(values) {
-        let is_below = |&boundary: &f32| value.as_() < C::from(boundary);
-        *out = boundaries.partition_point(|boundary| !is_below(boundary)) as i32;
-    }
+) -> usize {
+    let is_below = |&boundary: &f32| value.as_() < C::from(boundary);
+    boundaries.partition_point(|boundary| !is_below(boundary))
 }
 
 impl Primitive for Bucketize {
@@ -128,10 +127,12 @@ impl Primitive for Bucketize {
         ensure!(!descends, "boundaries must be sorted, got {boundaries:?}");
         Ok(Kernel::new(move |frame| {
             let (x, mut out) = (frame.input(0), frame.allocate(DType::I32, frame.input(0).shape())?);
+            let buckets = out.values_mut::<i32>()?.iter_mut();
             match x.dtype() {
-                DType::F64 => bucketize::<f64, f64>(x.values()?, &boundaries, out.values_mut()?),
+                DType::F64 => (buckets.zip(x.values()?))
+                    .for_each(|(out, &x)| *out = bucketize::<f64, f64>(x, &boundaries) as i32),
                 dtype => dispatch!(dtype, [f32, i32, i64],
-                    T => bucketize::<T, f32>(x.values()?, &boundaries, out.values_mut()?),
+                    T => buckets.zip(x.values()?).for_each(|(out, &x)| *out = bucketize::<T, f32>(x, &boundaries) as i32),
                     _ => bail!("{dtype} values cannot be put in buckets")),
             }
             frame.finish(out)

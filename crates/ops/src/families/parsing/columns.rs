@@ -2,22 +2,24 @@
 
 use std::ops::Range;
 
-use tensor::{DType, Result, Shape, Tensor, bail, element_count, ensure, error};
+use tensor::{DType, Error, Result, Shape, Tensor, bail, dispatch, element_count, error};
 
 use super::wire::{self, FIRST};
 use crate::families::strings::column::{longest_row, offsets_tensor, sparse_matrix};
 
-/// Reused from feature to feature. Only the list of the feature's type has values.
+/// Holds one feature, or several one after another. Each adds to the list of its type.
 #[derive(Default)]
 pub struct Column<'a> {
-    floats: Vec<f32>,
-    integers: Vec<i64>,
+    pub floats: Vec<f32>,
+    pub integers: Vec<i64>,
     /// These lie in the serialized examples.
-    strings: Vec<&'a [u8]>,
+    pub strings: Vec<&'a [u8]>,
     /// Where the values of each `Feature` message start, and then where the last end.
     pub splits: Vec<usize>,
     /// The same for the rows of each `FeatureList` message.
     pub list_splits: Vec<usize>,
+    /// Where the last feature starts in its list. Its splits count from there.
+    pub start: usize,
 }
 
 impl<'a> Column<'a> {
@@ -25,34 +27,66 @@ impl<'a> Column<'a> {
         self.floats.clear();
         self.integers.clear();
         self.strings.clear();
-        for splits in [&mut self.splits, &mut self.list_splits] {
-            splits.clear();
-            splits.push(0);
+        self.splits.clear();
+        self.list_splits.clear();
+    }
+
+    /// The length of the list of this type.
+    #[inline(always)]
+    pub fn len(&self, dtype: DType) -> usize {
+        match dtype {
+            DType::F32 => self.floats.len(),
+            DType::String => self.strings.len(),
+            _ => self.integers.len(),
         }
     }
 
+    /// Starts another feature.
     #[inline]
-    fn len(&self) -> usize {
-        self.floats.len() + self.integers.len() + self.strings.len()
+    pub fn begin(&mut self, dtype: DType) {
+        self.start = self.len(dtype);
+        self.splits.push(0);
+    }
+
+    #[inline(always)]
+    pub fn end_row(&mut self, dtype: DType) {
+        self.splits.push(self.len(dtype) - self.start);
+    }
+
+    /// Adds some elements of a tensor to the list of their type.
+    #[inline]
+    pub fn extend(&mut self, tensor: &'a Tensor, ranges: impl Iterator<Item = Range<usize>>) -> Result<()> {
+        match tensor.dtype() {
+            DType::F32 => {
+                let values = tensor.values::<f32>()?;
+                ranges.for_each(|range| self.floats.extend(range.map(|at| values[at])));
+            }
+            DType::String => {
+                let strings = tensor.indexed_strings()?;
+                ranges.for_each(|range| self.strings.extend(range.map(|at| strings.get(at))));
+            }
+            dtype => dispatch!(dtype, [i32, i64],
+                T => {
+                    let values = tensor.values::<T>()?;
+                    ranges.for_each(|range| self.integers.extend(range.map(|at| Into::<i64>::into(values[at]))));
+                },
+                _ => bail!("a feature cannot be {dtype}")),
+        }
+        Ok(())
     }
 
     /// Adds a row with the values of a `Feature` message, and gives their number.
     #[inline(always)]
     pub fn add(&mut self, dtype: DType, mut feature: &'a [u8]) -> Result<usize> {
-        let before = self.len();
-        if let Some(tag) = feature.split_off_first() {
-            let found = match tag {
-                0x0A => DType::String,
-                0x12 => DType::F32,
-                0x1A => DType::I64,
-                _ => bail!("its values are of no known type"),
-            };
-            ensure!(found == dtype, "it has {found} values, but {dtype} ones are expected");
-            let added = wire::delimited(&mut feature).and_then(|list| self.add_list(dtype, list));
-            added.ok_or_else(|| error!(InvalidArgument, "its values are malformed"))?;
+        let before = self.len(dtype);
+        if let Some(&tag) = feature.split_off_first() {
+            let list = (type_of(tag) == Some(dtype)).then(|| wire::delimited(&mut feature)).flatten();
+            if list.and_then(|list| self.add_list(dtype, list)).is_none() {
+                return Err(refusal(tag, dtype));
+            }
         }
-        self.splits.push(self.len());
-        Ok(self.len() - before)
+        self.end_row(dtype);
+        Ok(self.len(dtype) - before)
     }
 
     #[inline(always)]
@@ -87,7 +121,7 @@ impl<'a> Column<'a> {
 
     /// All values. Strings share the text of `serialized`.
     pub fn values(&self, dtype: DType, serialized: &Tensor) -> Result<Tensor> {
-        let shape = [self.len()];
+        let shape = [self.len(dtype)];
         match dtype {
             DType::F32 => Tensor::new(&shape, &self.floats),
             DType::I64 => Tensor::new(&shape, &self.integers),
@@ -102,7 +136,8 @@ impl<'a> Column<'a> {
         }
         let lists = if has_lists { &self.list_splits[..] } else { &[0, 1] };
         let dropped = usize::from(!is_batch) + usize::from(!has_lists);
-        let mut indices = Vec::with_capacity(3 * self.len());
+        let count = self.splits[self.splits.len() - 1];
+        let mut indices = Vec::with_capacity(3 * count);
         for (rows, example) in lists.windows(2).zip(0..) {
             for (values, row) in self.splits[rows[0]..=rows[1]].windows(2).zip(0..) {
                 for column in 0..(values[1] - values[0]) as i64 {
@@ -111,7 +146,27 @@ impl<'a> Column<'a> {
             }
         }
         let shape = &[lists.len() - 1, longest_row(lists), longest_row(&self.splits)][dropped..];
-        Ok([Tensor::new(&[self.len(), shape.len()], &indices)?, offsets_tensor(DType::I64, shape)?])
+        Ok([Tensor::new(&[count, shape.len()], &indices)?, offsets_tensor(DType::I64, shape)?])
+    }
+}
+
+/// The type of the list in this field of a `Feature` message.
+#[inline(always)]
+fn type_of(tag: u8) -> Option<DType> {
+    match tag {
+        0x0A => Some(DType::String),
+        0x12 => Some(DType::F32),
+        0x1A => Some(DType::I64),
+        _ => None,
+    }
+}
+
+#[cold]
+fn refusal(tag: u8, expected: DType) -> Error {
+    match type_of(tag) {
+        None => error!(InvalidArgument, "its values are of no known type"),
+        Some(found) if found == expected => error!(InvalidArgument, "its values are malformed"),
+        Some(found) => error!(InvalidArgument, "it has {found} values, but {expected} ones are expected"),
     }
 }
 

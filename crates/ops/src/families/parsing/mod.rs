@@ -2,11 +2,12 @@
 //! and encodings of them.
 
 mod binary;
-mod columns;
+pub(super) mod columns;
 mod example;
 mod features;
 mod fields;
 mod message;
+pub(super) mod parser;
 mod wire;
 
 use binary::{
@@ -16,7 +17,7 @@ use example::{
     ParseExample, ParseExampleV2, ParseSequenceExample, ParseSequenceExampleV2, ParseSingleExample,
     ParseSingleSequenceExample,
 };
-use features::ParseFeatures;
+pub use features::{Layout, ParseFeatures};
 use fields::{DecodeCSV, StringToNumber};
 use message::{DecodeJSONExample, DecodeProtoV2, EncodeProto};
 

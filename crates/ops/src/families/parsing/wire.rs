@@ -15,6 +15,7 @@ pub fn varint(bytes: &mut &[u8]) -> Option<u64> {
     let value;
     (value, *bytes) = match **bytes {
         [small @ ..0x80, ref rest @ ..] => (small.into(), rest),
+        [low, high @ ..0x80, ref rest @ ..] => (u64::from(low & 0x7F) | u64::from(high) << 7, rest),
         _ => long_varint(bytes)?,
     };
     Some(value)

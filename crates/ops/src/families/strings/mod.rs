@@ -15,11 +15,12 @@ mod unicode;
 
 use self::regex::{RegexFullMatch, RegexReplace, StaticRegexFullMatch, StaticRegexReplace};
 use compare::{Comparable, OnStrings};
-use format::{AsString, StringFormat};
+pub use format::AsString;
+use format::StringFormat;
 use join::{ReduceJoin, StringJoin, UnsortedSegmentJoin};
 use ngrams::StringNGrams;
 use script::UnicodeScript;
-use split::{StringSplit, StringSplitV2};
+pub use split::{StringSplit, StringSplitV2};
 use transform::{StringLength, StringLower, StringStrip, StringUpper, Substr};
 use unicode::{UnicodeDecode, UnicodeDecodeWithOffsets, UnicodeEncode, UnicodeTranscode};
 

@@ -4,9 +4,11 @@
 //! So a pattern is read by RE2's rules, and each literal is written out as its number.
 
 use std::fmt::Write;
+use std::ops::Deref;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use regex::bytes::{Regex, RegexBuilder};
+use regex_syntax::hir::{Class, HirKind};
 use tensor::{Result, error};
 
 use super::column::quoted;
@@ -253,16 +255,45 @@ pub fn compile(pattern: &[u8], anchor: Anchor) -> Result<Regex> {
     })
 }
 
+/// Whether each byte matches, for a pattern that is one class of ASCII characters, such as punctuation.
+fn byte_class(regex: &Regex) -> Option<[bool; 256]> {
+    let HirKind::Class(Class::Unicode(class)) = regex_syntax::parse(regex.as_str()).ok()?.into_kind() else {
+        return None;
+    };
+    let mut matches = [false; 256];
+    for range in class.to_byte_class()?.iter() {
+        matches[range.start().into()..=range.end().into()].fill(true);
+    }
+    Some(matches)
+}
+
+pub struct Pattern {
+    regex: Regex,
+    pub byte_class: Option<[bool; 256]>,
+}
+
+impl Deref for Pattern {
+    type Target = Regex;
+
+    fn deref(&self) -> &Regex {
+        &self.regex
+    }
+}
+
 /// The last pattern that a kernel was given as an operand, compiled.
 #[derive(Default)]
-pub struct Cache(Mutex<Option<(Vec<u8>, Arc<Regex>)>>);
+pub struct Cache(Mutex<Option<(Vec<u8>, Arc<Pattern>)>>);
 
 impl Cache {
-    pub fn get(&self, pattern: &[u8], anchor: Anchor) -> Result<Arc<Regex>> {
+    pub fn get(&self, pattern: &[u8], anchor: Anchor) -> Result<Arc<Pattern>> {
         let mut last = self.0.lock().unwrap_or_else(PoisonError::into_inner);
         match &*last {
             Some((source, regex)) if source == pattern => Ok(regex.clone()),
-            _ => Ok(last.insert((pattern.into(), compile(pattern, anchor)?.into())).1.clone()),
+            _ => {
+                let regex = compile(pattern, anchor)?;
+                let compiled = Pattern { byte_class: byte_class(&regex), regex };
+                Ok(last.insert((pattern.into(), compiled.into())).1.clone())
+            }
         }
     }
 }

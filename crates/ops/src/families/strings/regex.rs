@@ -106,6 +106,19 @@ fn replace(regex: &Regex, rewrite: &Rewrite, all: bool, string: &[u8], text: &mu
     Ok(())
 }
 
+/// Drops each byte of a class, or puts another in its place, without a branch.
+fn replace_bytes(class: &[bool; 256], new: Option<u8>, string: &[u8], text: &mut Vec<u8>) {
+    let mut end = text.len();
+    text.resize(end + string.len(), 0);
+    let out = &mut text[..];
+    for &byte in string {
+        let matches = class[usize::from(byte)];
+        out[end] = std::hint::select_unpredictable(matches, new.unwrap_or(0), byte);
+        end += usize::from(!matches | new.is_some());
+    }
+    text.truncate(end);
+}
+
 op! {
     primitive tf.RegexReplace(input: string, pattern: string, rewrite: string) -> (output: string);
     attrs { replace_global: bool = true }
@@ -127,8 +140,16 @@ impl Primitive for RegexReplace {
                 return frame.finish(input.clone());
             }
             let strings = input.indexed_strings()?;
+            let class = regex.byte_class.as_ref().filter(|_| all);
             frame.finish(build(frame, input.shape(), nanos(input, 20, 2)?, |index, text| {
-                replace(&regex, &rewrite, all, strings.get(index), text)
+                match (class, &rewrite.pieces[..]) {
+                    (Some(class), []) => replace_bytes(class, None, strings.get(index), text),
+                    (Some(class), [Piece::Literal([byte])]) => {
+                        replace_bytes(class, Some(*byte), strings.get(index), text);
+                    }
+                    _ => replace(&regex, &rewrite, all, strings.get(index), text)?,
+                }
+                Ok(())
             })?)
         }))
     }

@@ -73,7 +73,34 @@ op! {
     attrs { maxsplit: i64 = -1 }
 }
 
+/// Finds the edges of words among the bits of a mask, so that no branch depends on a word's length.
+fn split_at_all_spaces<'a>(string: &'a [u8], pieces: &mut Vec<&'a [u8]>) {
+    /// Moves the low bit of each byte into the top byte.
+    const GATHER: u64 = 0x0102_0408_1020_4080;
+    let mut start = None;
+    for (block, first) in string.chunks(64).zip((0..).step_by(64)) {
+        let mut flags = [0_u8; 64];
+        flags.iter_mut().zip(block).for_each(|(flag, byte)| *flag = u8::from(!is_space(byte)));
+        let eights =
+            flags.as_chunks().0.iter().map(|&eight| u64::from_le_bytes(eight).wrapping_mul(GATHER) >> 56);
+        let in_word = eights.rfold(0, |mask, eight| mask << 8 | eight);
+        let mut edges = in_word ^ (in_word << 1 | u64::from(start.is_some()));
+        while edges != 0 {
+            let edge = first + edges.trailing_zeros() as usize;
+            match start.take() {
+                Some(start) => pieces.push(&string[start..edge]),
+                None => start = Some(edge),
+            }
+            edges &= edges - 1;
+        }
+    }
+    pieces.extend(start.map(|start| &string[start..]));
+}
+
 fn split_at_spaces<'a>(string: &'a [u8], max_splits: usize, pieces: &mut Vec<&'a [u8]>) {
+    if max_splits > string.len() {
+        return split_at_all_spaces(string, pieces);
+    }
     let mut rest = trim_start(string);
     for _ in 0..max_splits {
         if rest.is_empty() {

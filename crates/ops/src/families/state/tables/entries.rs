@@ -1,10 +1,10 @@
-//! The hash map under every kind of table.
+//! The keys and values of every kind of table.
 
-use std::hash::{BuildHasher, Hasher};
-
-use hashbrown::{DefaultHashBuilder, HashTable};
 use runtime::Frame;
 use tensor::{DType, Result, Strings, StringsBuilder, Tensor, ensure};
+
+use crate::families::key_map::KeyMap;
+use crate::families::rows::collect;
 
 /// The row of a key that is not in the table.
 const MISSING: u32 = u32::MAX;
@@ -52,37 +52,6 @@ impl<'a> Keys<'a> {
     }
 }
 
-/// A key of up to eight bytes lies in the slot itself, so that finding an integer touches no other memory.
-#[derive(Clone, Copy)]
-struct Slot {
-    /// The key, or where it starts in the text.
-    word: [u8; 8],
-    len: u32,
-    row: u32,
-}
-
-impl Slot {
-    #[inline]
-    fn key<'a>(&'a self, text: &'a [u8]) -> &'a [u8] {
-        let len = self.len as usize;
-        self.word.get(..len).unwrap_or_else(|| &text[u64::from_le_bytes(self.word) as usize..][..len])
-    }
-}
-
-/// A key of up to eight bytes, padded with zeros.
-#[inline]
-fn word(key: &[u8]) -> Option<[u8; 8]> {
-    let packed = || key.iter().rfold(0, |word, &byte| word << 8 | u64::from(byte)).to_le_bytes();
-    key.try_into().ok().or_else(|| (key.len() < 8).then(packed))
-}
-
-#[inline]
-fn hash(hasher: &DefaultHashBuilder, key: &[u8]) -> u64 {
-    let mut hasher = hasher.build_hasher();
-    hasher.write(key);
-    hasher.finish()
-}
-
 enum Rows {
     /// All in one tensor, which may have room for more. Strings are found as spans of its text.
     Flat(Tensor),
@@ -91,14 +60,30 @@ enum Rows {
 }
 
 pub(super) struct Entries {
-    slots: HashTable<Slot>,
-    hasher: DefaultHashBuilder,
-    text: Vec<u8>,
+    /// The row of each key.
+    keys: KeyMap,
     rows: Rows,
     /// The elements in a value.
     width: usize,
     /// The rows that have been used, of which some may belong to keys that are gone.
     used: usize,
+    /// The first value, if all are `int64` and count up from it, as in a vocabulary. They need not be read then.
+    first: Option<i64>,
+}
+
+/// The entries of a table of `int64` scalars.
+#[derive(Clone, Copy)]
+pub struct Integers<'a> {
+    pub keys: &'a KeyMap,
+    values: &'a [i64],
+    first: Option<i64>,
+}
+
+impl Integers<'_> {
+    #[inline]
+    pub fn value(self, row: u32) -> i64 {
+        self.first.map_or_else(|| self.values[row as usize], |first| first.wrapping_add(row.into()))
+    }
 }
 
 impl Entries {
@@ -111,8 +96,10 @@ impl Entries {
         mut on_repeat: impl FnMut(usize, usize) -> Result<()>,
     ) -> Result<Self> {
         check_count(keys.count)?;
-        let (slots, hasher) = (HashTable::with_capacity(keys.count), DefaultHashBuilder::default());
-        let mut entries = Self { slots, hasher, text: Vec::new(), rows: Rows::Flat(values), width, used: 0 };
+        let counts_up = |all: &&[i64]| width == 1 && all.is_sorted_by(|a, b| a.wrapping_add(1) == *b);
+        let first = values.values().ok().filter(counts_up).and_then(|all| all.first().copied());
+        let mut entries =
+            Self { keys: KeyMap::with_capacity(keys.count), rows: Rows::Flat(values), width, used: 0, first };
         let mut scratch = Vec::new();
         for row in 0..keys.count {
             entries.used = row;
@@ -126,7 +113,7 @@ impl Entries {
     }
 
     pub fn len(&self) -> usize {
-        self.slots.len()
+        self.keys.len()
     }
 
     /// Whether most rows belong to keys that are gone.
@@ -134,37 +121,17 @@ impl Entries {
         self.used > 2 * self.len() + 64
     }
 
-    #[inline]
-    fn row_of(&self, key: &[u8]) -> u32 {
-        let hash = hash(&self.hasher, key);
-        let slot = match word(key) {
-            Some(word) => self.slots.find(hash, |slot| slot.word == word && slot.len as usize == key.len()),
-            None => self.slots.find(hash, |slot| slot.key(&self.text) == key),
-        };
-        slot.map_or(MISSING, |slot| slot.row)
-    }
-
-    /// The value of a key, in a table of `int64` scalars.
-    #[inline]
-    pub fn integer(&self, key: &[u8]) -> Option<i64> {
-        let (row, Rows::Flat(values)) = (self.row_of(key), &self.rows) else { return None };
-        (row != MISSING).then(|| values.values().ok()?.get(row as usize).copied())?
+    pub fn integers(&self) -> Result<Integers<'_>> {
+        let Rows::Flat(values) = &self.rows else { tensor::bail!("the table's values are not integers") };
+        Ok(Integers { keys: &self.keys, values: values.values()?, first: self.first })
     }
 
     /// The row of a key. A new key gets the next one.
     fn row_for(&mut self, key: &[u8]) -> &mut u32 {
-        let Self { slots, hasher, text, used, .. } = self;
-        let rehash = |slot: &Slot| hash(hasher, slot.key(text));
-        let entry = slots.entry(hash(hasher, key), |slot| slot.key(text) == key, rehash);
-        let slot = entry.or_insert_with(|| {
-            let word = word(key).unwrap_or_else(|| {
-                text.extend_from_slice(key);
-                ((text.len() - key.len()) as u64).to_le_bytes()
-            });
-            *used += 1;
-            Slot { word, len: key.len() as u32, row: *used as u32 - 1 }
-        });
-        &mut slot.into_mut().row
+        self.keys.get_or_insert_with(key, || {
+            self.used += 1;
+            self.used as u32 - 1
+        })
     }
 
     /// `default` is one value, or one for each key.
@@ -175,10 +142,14 @@ impl Entries {
             64,
             keys.count * NANOS_PER_LOOKUP,
             |first, rows| {
+                if let Some(strings) = keys.strings.filter(|_| keys.width == 1) {
+                    let key = |at| strings.get(first + at);
+                    return self.keys.get_all(rows.len(), key, |at, row| rows[at] = row.unwrap_or(MISSING));
+                }
                 let mut scratch = Vec::new();
-                rows.iter_mut()
-                    .zip(first..)
-                    .for_each(|(row, at)| *row = self.row_of(keys.get(at, &mut scratch)));
+                for (row, at) in rows.iter_mut().zip(first..) {
+                    *row = self.keys.get(keys.get(at, &mut scratch)).unwrap_or(MISSING);
+                }
             },
         );
         let values = self.gather(frame, found.values()?, default, shape);
@@ -196,6 +167,14 @@ impl Entries {
             Rows::Loose(values) => (&values[row as usize], 0),
         });
         match &self.rows {
+            _ if self.first.is_some() && default_step == 0 => {
+                let (table, default) = (self.integers()?, default.values()?[0]);
+                collect(
+                    frame,
+                    shape,
+                    rows.iter().map(|&row| if row == MISSING { default } else { table.value(row) }),
+                )
+            }
             Rows::Flat(values) if dtype.is_plain() || !rows.contains(&MISSING) => {
                 let mut out = frame.allocate_like(values, shape)?;
                 let (target, values, default) = (out.bytes_mut(), values.bytes(), default.bytes());
@@ -235,6 +214,7 @@ impl Entries {
         };
         let needed = self.used + keys.count;
         check_count(needed)?;
+        self.first = None;
         if let Rows::Flat(old) = &self.rows {
             if !old.dtype().is_plain() {
                 self.rows = Rows::Loose((0..self.used).map(|row| own_row(old, row)).collect::<Result<_>>()?);
@@ -262,25 +242,18 @@ impl Entries {
 
     pub fn remove(&mut self, keys: Keys) {
         let mut scratch = Vec::new();
-        for at in 0..keys.count {
-            let key = keys.get(at, &mut scratch);
-            if let Ok(entry) =
-                self.slots.find_entry(hash(&self.hasher, key), |slot| slot.key(&self.text) == key)
-            {
-                entry.remove();
-            }
-        }
+        (0..keys.count).for_each(|at| self.keys.remove(keys.get(at, &mut scratch)));
     }
 
     pub fn retain(&mut self, keeps: impl Fn(&[u8]) -> bool) {
-        self.slots.retain(|slot| keeps(slot.key(&self.text)));
+        self.keys.retain(keeps);
     }
 
     /// The keys and their rows, in the order in which they came.
     pub fn listed(&self) -> (Vec<&[u8]>, Vec<u32>) {
-        let mut slots = Vec::from_iter(&self.slots);
-        slots.sort_unstable_by_key(|slot| slot.row);
-        slots.into_iter().map(|slot| (slot.key(&self.text), slot.row)).unzip()
+        let mut pairs = Vec::from_iter(self.keys.iter());
+        pairs.sort_unstable_by_key(|&(_, row)| row);
+        pairs.into_iter().unzip()
     }
 
     /// The rows for [`Self::gather`] that put each of `rows` in its place, and the default in the others.

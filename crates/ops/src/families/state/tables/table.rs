@@ -6,7 +6,7 @@ use runtime::Frame;
 use tensor::{DType, Result, Shape, Tensor, bail, element_count, ensure, error};
 
 use super::buckets::Buckets;
-use super::entries::{Entries, Keys, key_tensor};
+use super::entries::{Entries, Integers, Keys, key_tensor};
 
 pub type Vocabulary<'a> = &'a (dyn Fn(&[u8]) -> bool + Sync);
 
@@ -99,9 +99,16 @@ impl Table {
 
     /// Calls `body` with a test of whether a string is a key whose value is not -1.
     pub fn with_vocabulary<R>(&self, body: impl FnOnce(Vocabulary) -> Result<R>) -> Result<R> {
-        self.check_types(DType::String, DType::I64)?;
+        self.with_integers(DType::String, |table| {
+            body(&|key| table.keys.get(key).is_some_and(|row| table.value(row) != -1))
+        })
+    }
+
+    /// Calls `body` with the entries of a table from scalars to `int64` scalars.
+    pub fn with_integers<R>(&self, key: DType, body: impl FnOnce(Integers) -> Result<R>) -> Result<R> {
+        self.check_types(key, DType::I64)?;
         ensure!(self.key_width() == 1 && self.value_width() == 1, "a vocabulary must map scalars to scalars");
-        self.read(|entries, _| body(&|key| entries.integer(key).is_some_and(|value| value != -1)))
+        self.read(|entries, _| body(entries.integers()?))
     }
 
     pub fn find(&self, frame: &Frame, keys: &Tensor, default: &Tensor) -> Result<Tensor> {
