@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import tensorflow as tf
+import tensorflow_text  # noqa: F401 (registers its ops)
 from random_graphs import Generator, v1
 from tensorflow.core.framework.types_pb2 import DataType
 from tensorflow.python import pywrap_mlir
@@ -34,12 +35,12 @@ def written(tmp_path, text):
     return ferroflow.load(tmp_path / "printed.mlir")
 
 
-def exported(model, tmp_path, stage, signatures=None):
+def exported(model, tmp_path, stage, signatures=None, is_readable=True):
     """The model's file at a stage and, unless that is MLRT, what TensorFlow prints after it has read that."""
     path = tmp_path / "exported.mlir"
     model.export(path, stage, signatures)
     yield ferroflow.load(path)
-    if stage != "mlrt":
+    if stage != "mlrt" and is_readable:
         text = path.read_text()
         assert '"ff.' not in text
         yield written(tmp_path, mlir.run_pass_pipeline(text, ""))
@@ -120,12 +121,15 @@ def test_each_op_keeps_its_attributes(family, tmp_path):
             continue  # NumPy cannot hold its inputs.
         try:
             model = ferroflow.load(tmp_path / "graph.pb")
+            text = mlir.convert_graph_def(v1.GraphDef.FromString(graph), "", True)
+            # TensorFlow prints the generic form where its verifier is stricter than its kernel, and refuses its
+            # own import.
+            is_readable = not text.startswith('"builtin.module"')
+            signatures = {"case": model.function(inputs, case["fetches"])}
             for stage in ["tf-executor", "tf"]:
-                for copy in exported(
-                    model, tmp_path, stage, {"case": model.function(inputs, case["fetches"])}
-                ):
+                for copy in exported(model, tmp_path, stage, signatures, is_readable):
                     assert outcome(copy.signatures["case"], inputs) == expected, stage
-            printed = written(tmp_path, mlir.convert_graph_def(v1.GraphDef.FromString(graph), "", True))
+            printed = written(tmp_path, text)
             assert outcome(printed.function(inputs, case["fetches"]), inputs) == expected
         except (AssertionError, ferroflow.Error, tf.errors.OpError) as error:
             faults[case["name"]] = str(error)[:300]

@@ -16,6 +16,9 @@ pub const SESSION_INITIALIZER: &str = "tf_saved_model.session_initializer";
 /// What stands before the text form of a `TensorProto` in a `#tf_type<tensor_proto>`.
 pub const MANGLED_TENSOR: &str = "tftensor$";
 
+/// An attribute of `StringFormat`, and its name in the dialect, where it would be a C++ keyword.
+pub const TEMPLATE: [&str; 2] = ["template", "strtemplate"];
+
 /// On an input or an output: the type that the model declares, where the value has another.
 pub const DECLARED_TYPE: &str = "ff.type";
 /// On an input: its value if a request leaves it out.

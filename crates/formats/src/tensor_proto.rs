@@ -11,7 +11,9 @@ use tensor::{
     DType, MAX_RANK, Object, PartialShape, Result, Shape, Tensor, bail, element_count, ensure, error,
 };
 
-use crate::proto::{DataType, TensorProto, TensorShapeProto, tensor_shape_proto::Dim};
+use crate::proto::{
+    DataType, TensorProto, TensorShapeProto, VariantTensorDataProto, tensor_shape_proto::Dim,
+};
 
 /// What `DataType` adds to a type for a reference to it.
 const REFERENCE: i32 = 100;
@@ -112,6 +114,15 @@ impl TensorProto {
         let mut proto = Self { dtype: tensor.dtype() as i32, tensor_shape, ..Self::default() };
         match tensor.dtype() {
             DType::String => proto.string_val = tensor.strings()?.map(Bytes::copy_from_slice).collect(),
+            DType::Variant => {
+                let variant = |object: Option<&Object>| {
+                    let metadata = object?.downcast_ref::<i32>()?.to_le_bytes().to_vec().into();
+                    Some(VariantTensorDataProto { type_name: "int".into(), metadata })
+                };
+                let variants = tensor.objects()?.map(variant).collect::<Option<_>>();
+                proto.variant_val =
+                    variants.ok_or_else(|| error!(Unimplemented, "a variant tensor cannot be written"))?;
+            }
             _ => proto.tensor_content = plain_bytes(tensor)?,
         }
         Ok(proto)

@@ -6,7 +6,7 @@ use ops::families::control::{Dead, FakeParam, IfRegion, ToBool, WhileRegion};
 use ops::{AttributeValue, Declaration};
 use tensor::{DType, PartialShape, Result, Tensor};
 
-use crate::conventions::MANGLED_TENSOR;
+use crate::conventions::{MANGLED_TENSOR, TEMPLATE};
 use crate::derived::{self, OPERAND_SEGMENTS, RESULT_SEGMENTS};
 use crate::edit::{append_one, function_ops, type_of};
 
@@ -25,6 +25,9 @@ fn spell_block(module: &mut Module, block: Block, is_condition: bool) -> Result<
         if module[op].name == IfRegion::NAME || is_condition && position + 1 == ops.len() {
             test_scalar(module, block, op);
         }
+        if module[op].name == "tf.ZerosLike" {
+            forget_held_type(module, block, op);
+        }
         spell(&mut module[op])?;
         module[block].ops.push(op);
     }
@@ -37,6 +40,15 @@ fn test_scalar(module: &mut Module, block: Block, op: Op) {
     if let Some(&tested) = data.operands.first().filter(|&&tested| module[tested].ty != scalar) {
         let test = OpData::new(ToBool::NAME, &[tested], Attributes::default(), data.location.clone());
         module[op].operands[0] = append_one(module, block, test, scalar);
+    }
+}
+
+/// The operand's type must be the result's, down to what a variant holds.
+fn forget_held_type(module: &mut Module, block: Block, op: Op) {
+    let (&[x], &[y]) = (&module[op].operands[..], &module[op].results[..]) else { return };
+    if module[x].ty != module[y].ty && module[x].ty.dtype() == Some(DType::Variant) {
+        let cast = OpData::new("tf.Cast", &[x], Attributes::default(), module[op].location.clone());
+        module[op].operands[0] = append_one(module, block, cast, module[y].ty.clone());
     }
 }
 
@@ -64,7 +76,9 @@ fn spell(data: &mut OpData) -> Result<()> {
             data.name = data.name.replace("Stateless", "").into();
         }
         "BatchFunction" | "_FusedConv2D" | "ParseExample" | "ParseExampleV2" => {
-            let operands = derived::lengths(def.inputs, attributes, data.operands.len())?;
+            let mut operands = derived::lengths(def.inputs, attributes, data.operands.len())?;
+            // It has a last list, `host_args`, that only GPUs use.
+            operands.extend((name == "_FusedConv2D").then_some(0));
             let results = derived::lengths(def.outputs, attributes, data.results.len())?;
             if name != "ParseExampleV2" {
                 attributes.set(OPERAND_SEGMENTS, derived::segments(&operands));
@@ -73,10 +87,16 @@ fn spell(data: &mut OpData) -> Result<()> {
                 attributes.set(RESULT_SEGMENTS, derived::segments(&results));
             }
         }
+        "StringFormat" => {
+            let [own, upstream] = TEMPLATE;
+            attributes.remove(own).into_iter().for_each(|template| attributes.set(upstream, template));
+        }
         "Const" => {
             let value = attributes.get("value").and_then(Tensor::read);
-            // TensorFlow would take the elements of a quantized `dense` for strings.
-            if let Some(value) = value.filter(|value| value.dtype() != value.dtype().storage()) {
+            // TensorFlow would take the elements of a quantized `dense` for strings, and a variant has none.
+            if let Some(value) = value
+                .filter(|value| value.dtype() != value.dtype().storage() || value.dtype() == DType::Variant)
+            {
                 let message = [MANGLED_TENSOR, &TensorProto::from_tensor(&value)?.to_text()?].concat();
                 let digits = base16ct::upper::encode_string(message.as_bytes());
                 let text = format!("#tf_type<tensor_proto : \"0x{digits}\"> : {}", type_of(&value));

@@ -1,10 +1,10 @@
 //! Makes the ops of a module what importing their nodes would have made them.
 
 use formats::proto::TensorProto;
-use ir::{Attribute, Attributes, Location, Module, Name, Op, Type};
+use ir::{Attribute, Attributes, Location, Module, Name, Op, OpData, Type};
 use ops::families::control::WhileRegion;
-use ops::families::graph::{Const, Identity};
-use ops::{AttributeValue, Declaration, OpDef};
+use ops::families::graph::{Const, Identity, PartitionedCall};
+use ops::{AttributeValue, Declaration, OpDef, Symbol};
 use tensor::{DType, PartialShape, Result, Tensor, error};
 
 use super::cut::Nodes;
@@ -60,6 +60,7 @@ pub fn rename_symbol(module: &mut Module, old: &str, new: &Name) {
 /// `nodes` are those of the module's plain graph, if it has one.
 pub fn module(module: &mut Module, nodes: Option<&Nodes>) -> Result<()> {
     nodes.inspect(|nodes| nodes.name_locations(module));
+    prefer_cpu(module);
     for function in function_ops(module) {
         let body = module[function].regions[0];
         let ops = ops_in(module, body);
@@ -80,6 +81,45 @@ pub fn module(module: &mut Module, nodes: Option<&Nodes>) -> Result<()> {
     Ok(())
 }
 
+/// Each function that has a twin for the CPU, and that twin.
+fn cpu_twins(module: &Module) -> Vec<(Op, Op)> {
+    let describe = |function: Op| {
+        let data = &module[function];
+        let text = |name| data.attributes.get(name)?.as_str();
+        let role = ["tf.forward_function_name", "tf.backward_function_name"].map(|name| text(name).is_some());
+        Some(((text("tf.api_implements")?, role), text("tf.api_preferred_device")? == "CPU", function))
+    };
+    let (on_cpu, elsewhere): (Vec<_>, Vec<_>) =
+        function_ops(module).into_iter().filter_map(describe).partition(|found| found.1);
+    let on_cpu =
+        hashbrown::HashMap::<_, _>::from_iter(on_cpu.into_iter().map(|(api, _, function)| (api, function)));
+    let twins = elsewhere.into_iter().filter_map(|(api, _, function)| Some((function, *on_cpu.get(&api)?)));
+    twins.collect()
+}
+
+fn prefer_cpu(module: &mut Module) {
+    for (function, twin) in cpu_twins(module) {
+        let (Some(ty), Some(name)) = (module[function].function_type().cloned(), module[twin].symbol_name())
+        else {
+            continue;
+        };
+        let (call, location) =
+            (PartitionedCall { f: Symbol(name.into()) }.write(), module[function].location.clone());
+        let body = module.add_block(ty.inputs);
+        let call = module.append(
+            body,
+            OpData::new(PartitionedCall::NAME, &module[body].arguments, call, location.clone()),
+            ty.results,
+        );
+        module.append(
+            body,
+            OpData::new(Module::RETURN, &module[call].results, Attributes::default(), location),
+            [],
+        );
+        module[function].regions[0] = body;
+    }
+}
+
 fn unranked(ty: &Type) -> Type {
     match ty {
         Type::Tensor(tensor) => Type::Tensor((unranked(&tensor.0), PartialShape::UNRANKED).into()),
@@ -98,6 +138,11 @@ fn normalize(module: &mut Module, op: Op) -> Result<()> {
         // A cast to the same element type only changes what is known of a shape, or of what a handle holds.
         "tf.Cast" | "tensor.cast" if operands == results => {
             (data.name, data.attributes) = (Identity::NAME.into(), Attributes::default());
+        }
+        "tf.StringFormat" => {
+            let [own, upstream] = crate::conventions::TEMPLATE;
+            let template = data.attributes.remove(upstream).filter(|_| data.attributes.get(own).is_none());
+            template.into_iter().for_each(|template| data.attributes.set(own, template));
         }
         // A condition may hand the loop's values on to the body, which takes them anyway.
         WhileRegion::NAME => {

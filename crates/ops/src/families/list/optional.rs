@@ -71,7 +71,7 @@ impl Primitive for OptionalHasValue {
 
 op! {
     primitive tf.OptionalGetValue(optional: variant) -> (components: [output_types]);
-    attrs { output_types: Vec<DType>, output_shapes: Vec<PartialShape> }
+    attrs { output_types: Vec<DType>, output_shapes: Vec<PartialShape> = Vec::new() }
 }
 
 impl Primitive for OptionalGetValue {
@@ -85,7 +85,11 @@ impl Primitive for OptionalGetValue {
     }
 
     fn bind(self, _: &Bind) -> Result<Kernel> {
-        let (types, shapes) = (self.output_types, self.output_shapes);
+        let (types, mut shapes) = (self.output_types, self.output_shapes);
+        // MLIR text leaves them out.
+        if shapes.is_empty() {
+            shapes.resize(types.len(), PartialShape::UNRANKED);
+        }
         ensure!(types.len() == shapes.len(), "there are {} types for {} shapes", types.len(), shapes.len());
         Ok(Kernel::new(move |frame| {
             let Some(items) = &Optional::of(frame.input(0))?.0 else { bail!("the optional has no value") };
