@@ -1,6 +1,6 @@
-//! Many products of one row each, as when one query attends to cached keys and values.
+//! Products of one row each, as when one query attends to cached keys and values.
 //!
-//! Each is too small to repay blocking. Where their right operands are interleaved, as in a cache that grows along
+//! One row does not repay blocking. Where their right operands are interleaved, as in a cache that grows along
 //! its first axis, several products advance together, so that memory is read in order.
 
 use std::ops::Range;
@@ -18,12 +18,20 @@ const GROUP: usize = 16;
 /// The lines of the right operand that a product reads in its turn.
 const LINES: usize = 4;
 
-/// Whether [`multiply`] takes `count` products of this shape, and no single one needs splitting.
+/// Whether there are enough products, for their size, that none needs to be split between threads.
+fn are_many(shape: &Batched, count: usize) -> bool {
+    count >= if shape.depth * shape.columns <= 1 << 16 { 2 } else { 32 }
+}
+
+/// Whether [`multiply`] takes `count` products of this shape.
 pub(super) fn pays(shape: &Batched, count: usize) -> bool {
     let &Batched { rows, depth, columns, a_strides, b_strides, .. } = shape;
-    let has_vectors =
-        if b_strides[0] == 1 { depth >= 8 } else { b_strides[1] == 1 && columns >= 8 && depth > 0 };
-    rows == 1 && a_strides[1] == 1 && has_vectors && count >= if depth * columns <= 1 << 16 { 2 } else { 32 }
+    let suits = match b_strides {
+        [1, _] => depth >= 8 && (columns >= LINES || are_many(shape, count)),
+        [_, 1] => columns >= 8 && depth > 0 && are_many(shape, count),
+        _ => false,
+    };
+    rows == 1 && a_strides[1] == 1 && suits
 }
 
 /// # Safety
@@ -41,24 +49,30 @@ pub(super) unsafe fn multiply(
     let (lines, len, stride) =
         if is_dots { (columns, depth, b_strides[1]) } else { (depth, columns, b_strides[0]) };
     let (group, turn) = if stride > len { (GROUP, LINES) } else { (1, lines) };
-    let nanos = (depth * columns / 8).saturating_mul(count);
-    // One share for each thread, since smaller ones would read shorter runs.
-    let parts = threads.count().min(nanos / MIN_TASK_NANOS).clamp(1, count);
-    threads.for_each(parts, |part| {
-        let own = part * count / parts..(part + 1) * count / parts;
+    let run = |own: Range<usize>, lines: Range<usize>| {
         for products in ranges(own, group) {
             let mut offsets = [[0; 3]; GROUP];
-            offsets.iter_mut().zip(products.clone()).for_each(|(offsets, index)| *offsets = shape.offsets(index));
-            vectorized!(isa, simd => for lines in ranges(0..lines, turn) {
+            offsets
+                .iter_mut()
+                .zip(products.clone())
+                .for_each(|(offsets, index)| *offsets = shape.offsets(index));
+            vectorized!(isa, simd => for lines in ranges(lines.clone(), turn) {
                 for &[row, start, to] in &offsets[..products.len()] {
                     let (row, start, out) = (a[row..].as_ptr(), b[start..].as_ptr(), out.get().wrapping_add(to));
                     let product = Product { row, start, stride, len, out };
-                    // SAFETY: As the caller promised, and each product is in one range.
+                    // SAFETY: As the caller promised, and each output is in one range.
                     unsafe { if is_dots { product.dots(simd, lines.clone()) } else { product.combine(simd, lines.clone()) } }
                 }
             });
         }
-    });
+    };
+    let nanos = (depth * columns / 8).saturating_mul(count);
+    if !are_many(shape, count) {
+        return threads.for_each_range(lines, nanos, |lines| run(0..count, lines));
+    }
+    // One share for each thread, since smaller ones would read shorter runs.
+    let parts = threads.count().min(nanos / MIN_TASK_NANOS).clamp(1, count);
+    threads.for_each(parts, |part| run(part * count / parts..(part + 1) * count / parts, 0..lines));
 }
 
 /// A row, and a right operand as contiguous lines of `len` values.

@@ -30,6 +30,8 @@ struct Ranking {
     op: BestColumns,
     x: Value,
     k: Option<Value>,
+    /// The value of `k`, or 1 if that is not known.
+    count: usize,
     weights: Weights,
     affine: Affine,
     location: Location,
@@ -72,6 +74,7 @@ impl Ranking {
             op: BestColumns { rank, steps, is_argmax, index_type },
             x: factors[0],
             k: (!is_argmax).then_some(operands[1]),
+            count: k,
             weights,
             affine,
             location: Location::fuse(ops.iter().map(|&op| &b.module()[op].location)),
@@ -85,7 +88,7 @@ impl Ranking {
         let key = (weights.constant, weights.is_transposed, [scale, bias.clone()]);
         if !prepared.contains_key(&key) {
             let by_column = weights.by_column(&affine.scale, b.target)?;
-            let sketch = BestColumns::sketch(&by_column, &affine.shift, b.target)?;
+            let sketch = BestColumns::sketch(&by_column, &affine.shift, self.count, b.target)?;
             prepared.insert(
                 key.clone(),
                 sketch.map(|sketch| [by_column, sketch, bias].map(|value| b.constant(value))),

@@ -27,10 +27,26 @@ op! {
 }
 
 impl BestColumns {
-    /// The operand `sketch`, unless the weights can have none.
-    pub fn sketch(weights: &Tensor, bias: &[f32], Target { isa, threads }: Target) -> Result<Option<Tensor>> {
-        let mut sketch = Tensor::zeros(DType::U32, &[best::sketch_len(isa, weights.shape()[1], bias.len())])?;
-        Ok(best::sketch(isa, threads, weights.values()?, bias, sketch.values_mut()?).then_some(sketch))
+    /// The operand `sketch`, unless the weights can have none, or their columns are too much alike for it to find
+    /// the best `k`. A few of the columns stand in for the rows to come.
+    pub fn sketch(
+        weights: &Tensor,
+        bias: &[f32],
+        k: usize,
+        Target { isa, threads }: Target,
+    ) -> Result<Option<Tensor>> {
+        const PROBES: usize = 4;
+        let (values, columns, depth) = (weights.values()?, bias.len(), weights.shape()[1]);
+        let mut sketch = Tensor::zeros(DType::U32, &[best::sketch_len(isa, depth, columns)])?;
+        if !best::sketch(isa, threads, values, bias, sketch.values_mut()?) {
+            return Ok(None);
+        }
+        let probes = values.chunks(depth).skip(columns / (2 * PROBES)).step_by(columns / PROBES).take(PROBES);
+        let (probes, mut entries) = (Vec::from_iter(probes).concat(), vec![Entry::default(); PROBES * k]);
+        let weights = Matrix::row_major(values, columns, depth);
+        best::find(isa, threads, &probes, weights, sketch.values()?, k, &mut entries);
+        let failures = entries.iter().step_by(k).filter(|&&entry| entry == Entry::UNDECIDED).count();
+        Ok((2 * failures < PROBES).then_some(sketch))
     }
 }
 
