@@ -7,7 +7,7 @@ use std::hint::black_box;
 use std::num::NonZeroUsize;
 use std::time::{Duration, Instant};
 
-use ferroflow_kernels::conv::{self, Filter};
+use ferroflow_kernels::conv::{self, Filter, Winograd};
 use ferroflow_kernels::gemm::{self, BatchAxis, Batched, Epilogue, Matrix, best};
 use ferroflow_kernels::pooling::{Pooling, pool};
 use ferroflow_kernels::window::Window;
@@ -46,6 +46,13 @@ const OTHERS: &[Layer] = &[
     [1, 16, 3, 1, 0, 256],
     [1, 14, 7, 1, 0, 384],
     [1, 64, 3, 1, 64, 3],
+];
+
+#[rustfmt::skip]
+const SMALL: &[Layer] = &[
+    [1, 64, 3, 1, 16, 32], [1, 32, 3, 1, 32, 64], [1, 16, 3, 1, 64, 128], [1, 40, 3, 1, 64, 12],
+    [1, 10, 3, 1, 256, 12], [1, 320, 3, 2, 3, 16], [1, 160, 3, 2, 0, 16], [1, 80, 1, 1, 16, 32],
+    [1, 80, 3, 2, 0, 32], [1, 40, 1, 1, 32, 64], [1, 40, 3, 1, 0, 64], [1, 20, 3, 1, 0, 128],
 ];
 
 struct Bench {
@@ -105,7 +112,12 @@ impl Bench {
                 output_channels: outputs,
                 groups,
             };
-            let (len, out_len) = (conv::packed_len(isa, &filter), batch * window.output[1].pow(2) * outputs);
+            let winograd = Winograd::choose(isa, &filter, [window.stride, window.dilation], window.output);
+            let direct_len = conv::packed_len(isa, &filter);
+            let (len, out_len) = (
+                direct_len + winograd.as_ref().map_or(0, Winograd::packed_len),
+                batch * window.output[1].pow(2) * outputs,
+            );
             let name = format!("{model}/{batch} {side} {kernel}x{kernel}/{stride} {inputs}>{outputs}");
             let micros =
                 self.time(&name, out_len * kernel * kernel * inputs.max(1), |threads, memory, number| {
@@ -120,16 +132,14 @@ impl Bench {
                         clamp: Some((0.0, 6.0)),
                         finish: None,
                     };
-                    conv::convolve(
-                        isa,
-                        threads,
-                        &window,
-                        &filter,
-                        input,
-                        packed,
-                        &epilogue,
-                        &mut memory.out[..out_len],
-                    );
+                    let ((direct, transformed), out) =
+                        (packed.split_at(direct_len), &mut memory.out[..out_len]);
+                    match &winograd {
+                        Some(way) => {
+                            way.convolve(threads, &window, input, [direct, transformed], &epilogue, out)
+                        }
+                        None => conv::convolve(isa, threads, &window, &filter, input, direct, &epilogue, out),
+                    }
                 });
             total = [0, 1].map(|index| total[index] + count as f64 * micros[index]);
         }
@@ -229,9 +239,12 @@ fn main() {
 
     let peaks = [Threads::ONE, Threads::new(None)].map(|threads| peak::arithmetic(isa, threads) / 1e9);
     println!("{:40}{:>20.1} GFLOP/s{:>20.1} GFLOP/s", "peak", peaks[0], peaks[1]);
-    for (model, batches, layers) in
-        [("resnet", &[1, 4][..], RESNET), ("mobilenet", &[1, 16], MOBILENET), ("other", &[1], OTHERS)]
-    {
+    for (model, batches, layers) in [
+        ("resnet", &[1, 4][..], RESNET),
+        ("mobilenet", &[1, 16], MOBILENET),
+        ("small", &[1, 8], SMALL),
+        ("other", &[1], OTHERS),
+    ] {
         batches.iter().for_each(|&batch| bench.model(model, batch, layers, model == "resnet"));
     }
     for (model, all_rows, layers) in [

@@ -4,8 +4,10 @@ mod depthwise;
 mod patches;
 #[cfg(test)]
 pub(crate) mod tests;
+mod winograd;
 
 pub(crate) use patches::Patches;
+pub use winograd::Winograd;
 
 use crate::gemm::grid::Grid;
 use crate::gemm::output::Output;

@@ -15,6 +15,7 @@ pub(crate) mod pack;
 mod plain;
 pub(crate) mod product;
 mod sparse;
+pub(crate) mod stack;
 #[cfg(test)]
 pub(crate) mod tests;
 pub(crate) mod tile;

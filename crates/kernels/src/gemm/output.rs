@@ -169,6 +169,22 @@ impl<'a> Output<'a> {
                 }
             }
         }
+        // SAFETY: As the caller promised.
+        unsafe { self.write_biased(simd, place, sums, complete) };
+    }
+
+    /// [`Self::write`] for sums that already have their bias.
+    ///
+    /// # Safety
+    /// As [`Self::write`].
+    #[inline(always)]
+    pub unsafe fn write_biased<S: Vectors, const R: usize, const V: usize>(
+        &self,
+        simd: S,
+        place: &Place,
+        mut sums: [[S::f32s; V]; R],
+        complete: bool,
+    ) {
         if complete && let Some(residual) = self.epilogue.residual {
             for_each_vector!(self, place, sums, |sum, offset, lanes| {
                 // SAFETY: The residual is laid out as the matrix.

@@ -273,7 +273,7 @@ impl Strip<'_> {
 
 /// Adds the outer product of the rows' values at `k` and one row of weights.
 #[inline(always)]
-unsafe fn step<S: Vectors, const R: usize, const V: usize>(
+pub(super) unsafe fn step<S: Vectors, const R: usize, const V: usize>(
     simd: S,
     sums: &mut [[S::f32s; V]; R],
     rows: &[*const f32; R],

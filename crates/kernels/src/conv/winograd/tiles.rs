@@ -1,0 +1,377 @@
+//! Transforming, multiplying and transforming back a cache-sized group of tiles at a time.
+//!
+//! The rounding error of each output follows the largest values in its tile, and an infinity spoils all of
+//! them. So a tile whose pixels are not finite, or differ greatly in size, is computed again directly.
+
+use std::cell::Cell;
+use std::ops::Range;
+
+use super::matrices::{transform, transform_back};
+use super::{BLOCK, Winograd, with_tiles};
+use crate::Threads;
+use crate::conv::Patches;
+use crate::gemm::Epilogue;
+use crate::gemm::output::{Output, Place, load, store};
+use crate::gemm::pack::ranges;
+use crate::gemm::product::{Left, Product, Right};
+use crate::gemm::stack::Stack;
+use crate::gemm::tile::HEIGHT;
+use crate::isa::{Vectors, opaque, with_vectors};
+use crate::scratch::with_scratch;
+use crate::window::{Pixel, Window, volume};
+
+/// The most by which a pixel's sum of squares may fall short of the mean in its tile.
+const MAX_CONTRAST: f32 = 128.0;
+
+thread_local!(static TRANSFORMED: Cell<Vec<f32>> = const { Cell::new(Vec::new()) });
+
+struct Job<'a> {
+    way: &'a Winograd,
+    window: &'a Window,
+    /// Has a tile for each of its output pixels.
+    tiling: Window,
+    input: &'a [f32],
+    direct: &'a [f32],
+    transformed: &'a [f32],
+    output: Output<'a>,
+}
+
+/// A matrix for each point, with a row for each tile.
+#[derive(Clone, Copy)]
+struct Points {
+    start: *mut f32,
+    stride: usize,
+}
+
+impl Winograd {
+    /// As [`crate::conv::convolve`], with the weights as that takes them, and as [`Self::pack`] leaves them.
+    pub fn convolve(
+        &self,
+        threads: Threads,
+        window: &Window,
+        input: &[f32],
+        [direct, transformed]: [&[f32]; 2],
+        epilogue: &Epilogue,
+        out: &mut [f32],
+    ) {
+        let channels = self.filter.output_channels;
+        let pixels = window.checked_pixels(input, self.filter.input_channels, out, channels);
+        assert_eq!([window.kernel, window.stride], [self.filter.kernel, self.stride]);
+        assert_eq!(
+            [direct.len(), transformed.len()],
+            [self.filter.layout(self.isa).0.len(), self.packed_len()]
+        );
+        let output = Output::new(out, pixels, channels, epilogue);
+        if pixels == 0 {
+            return;
+        }
+        let tiling = Window { output: self.tiles(window.output), ..*window };
+        let job = Job { way: self, window, tiling, input, direct, transformed, output };
+
+        let (tiles, blocks) = (window.batch * volume(&tiling.output), channels.div_ceil(BLOCK));
+        let (workers, least_groups) = (threads.count(), tiles.div_ceil(self.group_len()));
+        // Threads that divide the channels all transform the input, but each reads only a part of the weights.
+        let parts = (workers / least_groups).clamp(1, blocks);
+        let groups = least_groups.next_multiple_of(workers.div_ceil(parts)).min(tiles);
+        let unit = if tiles >= 8 * HEIGHT * workers { HEIGHT } else { 1 };
+        let first_tile = |group: usize| tiles.min(group * tiles.div_ceil(unit) / groups * unit);
+        let first_column = |part: usize| channels.min(part * blocks / parts * BLOCK);
+        let nanos = (self.cycles(window.output) / 3.0) as usize * window.batch;
+        threads.for_each_range(groups * parts, nanos, |tasks| {
+            for task in tasks {
+                let (group, part) = (task % groups, task / groups);
+                let tiles = first_tile(group)..first_tile(group + 1);
+                // SAFETY: The lengths were checked, and each tile's channels belong to one task.
+                unsafe { job.run(tiles, first_column(part)..first_column(part + 1)) };
+            }
+        });
+    }
+
+    /// A small group stays near the core, but each group reads all weights.
+    fn group_len(&self) -> usize {
+        let weight_bytes = self.packed_len() * size_of::<f32>();
+        HEIGHT
+            * match weight_bytes >> 10 {
+                ..=128 => 1,
+                129..=384 => 2,
+                385..=2048 => 4,
+                _ => 6,
+            }
+    }
+}
+
+impl Job<'_> {
+    /// # Safety
+    /// No other thread may use these outputs. The columns must start a block.
+    unsafe fn run(&self, tiles: Range<usize>, columns: Range<usize>) {
+        let Winograd { isa, points: [_, height, width], outputs, .. } = *self.way;
+        macro_rules! dispatch {
+            ($([$h:literal, $r:literal, $w:literal, $c:literal])*) => {
+                match [height, outputs[1], width, outputs[2]] {
+                    // SAFETY: As the caller promised.
+                    $([$h, $r, $w, $c] => with_vectors!(isa, simd => unsafe {
+                        self.group::<_, $h, $r, $w, $c>(simd, tiles, columns)
+                    }),)*
+                    _ => unreachable!("no tile has this shape"),
+                }
+            };
+        }
+        if !tiles.is_empty() {
+            with_tiles!(dispatch);
+        }
+    }
+
+    /// Tiles have `H` by `W` points, and `R` by `C` outputs.
+    unsafe fn group<S: Vectors, const H: usize, const R: usize, const W: usize, const C: usize>(
+        &self,
+        simd: S,
+        tiles: Range<usize>,
+        columns: Range<usize>,
+    ) {
+        let (way, depth, first) = (self.way, self.way.depth(), self.tiling.pixel(tiles.start));
+        // An odd number of cache lines spreads the points over the cache's sets, and has room for a last vector.
+        let stride = |row_len: usize| (((tiles.len() * row_len).div_ceil(16) + 1) | 1) * 16;
+        let (left_stride, right_stride) =
+            (stride(depth), stride(way.layout(columns.len().min(BLOCK)).padded_columns()));
+        let zeros = way.filter.input_channels.next_multiple_of(16);
+        with_scratch(&TRANSFORMED, zeros + H * W * (left_stride + right_stride), |scratch| {
+            let (padding, scratch) = scratch.split_at_mut(zeros);
+            padding.fill(0.0);
+            let values = Points { start: scratch.as_mut_ptr(), stride: left_stride };
+            let products =
+                Points { start: values.start.wrapping_add(H * W * left_stride), stride: right_stride };
+            simd.enable(
+                #[inline(always)]
+                // SAFETY: The scratch has a row for each tile.
+                || unsafe { self.gather::<S, H, W>(simd, first, tiles.len(), padding, values) },
+            );
+            for block in ranges(columns, BLOCK) {
+                let stack = Stack {
+                    count: H * W,
+                    rows: tiles.len(),
+                    layout: way.layout(block.len()),
+                    left: (values.start, values.stride),
+                    right: self.transformed[block.start * H * W * depth..].as_ptr(),
+                    out: (products.start, products.stride),
+                };
+                // SAFETY: The scratch holds both stacks, and the outputs are the caller's.
+                unsafe {
+                    stack.multiply(way.isa);
+                    simd.enable(
+                        #[inline(always)]
+                        || self.scatter::<S, H, R, W, C>(simd, first, tiles.len(), block, products),
+                    );
+                }
+            }
+        });
+    }
+
+    /// Transforms the inputs of `count` tiles.
+    #[inline(always)]
+    unsafe fn gather<S: Vectors, const H: usize, const W: usize>(
+        &self,
+        simd: S,
+        mut tile: Pixel,
+        count: usize,
+        padding: &[f32],
+        mut to: Points,
+    ) {
+        let (window, channels) = (self.window, self.way.filter.input_channels);
+        for _ in 0..count {
+            for segment in &self.way.segments {
+                let at = |axis: usize, point: usize| {
+                    let first =
+                        window.coordinate(axis, tile.at[axis] * self.way.outputs[axis], segment[axis]);
+                    first.wrapping_add(point * window.stride[axis])
+                };
+                let mut pixels = [[padding.as_ptr(); W]; H];
+                let is_inside = |axis: usize, point: usize| at(axis, point) < window.input[axis];
+                for (y, pixels) in pixels.iter_mut().enumerate() {
+                    if is_inside(0, 0) && is_inside(1, y) {
+                        let line = window.input_index(tile.image, [at(0, 0), at(1, y), 0]);
+                        for (x, pixel) in pixels.iter_mut().enumerate() {
+                            if is_inside(2, x) {
+                                *pixel = self.input.as_ptr().wrapping_add((line + at(2, x)) * channels);
+                            }
+                        }
+                    }
+                }
+                // SAFETY: Each pixel has these channels. What a last vector writes too many is written again.
+                unsafe {
+                    for vector in 0..channels / S::LANES {
+                        transform_pixels(simd, &pixels, vector * S::LANES, S::LANES, to);
+                    }
+                    if let rest @ 1.. = channels % S::LANES {
+                        transform_pixels(simd, &pixels, channels - rest, rest, to);
+                    }
+                }
+                to.start = to.start.wrapping_add(channels);
+            }
+            self.tiling.advance(&mut tile);
+        }
+    }
+
+    /// Transforms the products of `count` tiles back, and puts them through the epilogue.
+    #[inline(always)]
+    unsafe fn scatter<S: Vectors, const H: usize, const R: usize, const W: usize, const C: usize>(
+        &self,
+        simd: S,
+        mut tile: Pixel,
+        count: usize,
+        columns: Range<usize>,
+        mut from: Points,
+    ) {
+        let ([depth, height, width], zero) = (self.window.output, simd.splat_f32s(0.0));
+        let mut unfinished = 0;
+        for index in 0..count {
+            let (y, x) = (tile.at[1] * R, tile.at[2] * C);
+            let pixel = ((tile.image * depth + tile.at[0]) * height + y) * width + x;
+            let (size, mut squares) = ([R.min(height - y), C.min(width - x)], [[zero; C]; R]);
+            // SAFETY: The tile's outputs are the caller's, and its products have whole vectors.
+            unsafe {
+                let whole_end = columns.end - columns.len() % S::LANES;
+                for column in (columns.start..whole_end).step_by(S::LANES) {
+                    self.write::<S, H, R, W, C>(
+                        simd,
+                        &mut from,
+                        pixel,
+                        size,
+                        [column, S::LANES],
+                        &mut squares,
+                    );
+                }
+                if whole_end < columns.end {
+                    let lanes = [whole_end, columns.end - whole_end];
+                    self.write::<S, H, R, W, C>(simd, &mut from, pixel, size, lanes, &mut squares);
+                }
+                let lines = (0..size[0]).map(|row| pixel + row * width);
+                if !is_even(simd, &squares, size) {
+                    lines.clone().for_each(|first| self.redo(first..first + size[1], columns.clone()));
+                }
+                if x + C >= width || index + 1 == count {
+                    lines.for_each(|first| {
+                        self.output.finish(first - unfinished..first + size[1], columns.clone())
+                    });
+                    unfinished = 0;
+                } else {
+                    unfinished += C;
+                }
+            }
+            self.tiling.advance(&mut tile);
+        }
+    }
+
+    /// Writes some `lanes` of a tile that has `size` pixels inside the output, and moves `from` past them.
+    #[inline(always)]
+    unsafe fn write<S: Vectors, const H: usize, const R: usize, const W: usize, const C: usize>(
+        &self,
+        simd: S,
+        from: &mut Points,
+        pixel: usize,
+        size: [usize; 2],
+        [column, lanes]: [usize; 2],
+        squares: &mut [[S::f32s; C]; R],
+    ) {
+        let (zero, output) = (simd.splat_f32s(0.0), self.output);
+        let (mut lines, mut offset) = ([[zero; W]; R], 0);
+        for x in 0..W {
+            let mut products = [zero; H];
+            for product in &mut products {
+                // SAFETY: Each point has a whole vector.
+                *product = unsafe { load(simd, from.start.add(offset), S::LANES) };
+                offset = opaque(offset + from.stride);
+            }
+            for (line, value) in lines.iter_mut().zip(transform_back::<S, H, R>(simd, products)) {
+                line[x] = value;
+            }
+        }
+        from.start = from.start.wrapping_add(S::LANES);
+        let bias = match output.epilogue.bias {
+            // SAFETY: There is a bias for each column.
+            Some(bias) => unsafe { load(simd, bias.as_ptr().add(column), lanes) },
+            None => zero,
+        };
+        for (y, (line, squares)) in lines.iter().zip(squares).enumerate() {
+            let mut sums = [[zero]; C];
+            for (x, value) in transform_back::<S, W, C>(simd, *line).into_iter().enumerate() {
+                sums[x] = [simd.add_f32s(value, bias)];
+                squares[x] = simd.fma(sums[x][0], sums[x][0], squares[x]);
+            }
+            let offset = (pixel + y * self.window.output[2]) * output.row_stride + column;
+            let place = |rows| Place { offset, column, rows, last_lanes: lanes };
+            // SAFETY: These pixels exist. A constant number of them needs no branches.
+            unsafe {
+                if y < size[0] && size[1] == C {
+                    output.write_biased(simd, &place(C), sums, true);
+                } else if y < size[0] {
+                    output.write_biased(simd, &place(size[1]), sums, true);
+                }
+            }
+        }
+    }
+
+    /// Computes some outputs directly, up to the epilogue's hook.
+    #[inline(never)]
+    unsafe fn redo(&self, pixels: Range<usize>, columns: Range<usize>) {
+        let Winograd { isa, filter, .. } = self.way;
+        let (layout, epilogue) = (filter.layout(*isa).0, Epilogue { finish: None, ..*self.output.epilogue });
+        let patches = Patches::new(self.window, filter, layout, self.input, 0);
+        let (left, right, mut output) = (Left::Patches(&patches), Right::Packed(self.direct), self.output);
+        output.epilogue = &epilogue;
+        // SAFETY: The outputs are the caller's, and a block starts a panel.
+        unsafe {
+            Product { isa: *isa, layout, left, right, output, first_column: 0 }.compute(pixels, columns)
+        };
+    }
+}
+
+/// Transforms some `lanes` of a tile's inputs. The points follow each other column by column.
+#[inline(always)]
+unsafe fn transform_pixels<S: Vectors, const H: usize, const W: usize>(
+    simd: S,
+    pixels: &[[*const f32; W]; H],
+    channel: usize,
+    lanes: usize,
+    to: Points,
+) {
+    let zero = simd.splat_f32s(0.0);
+    let (mut columns, mut offset) = ([[zero; H]; W], channel);
+    for (y, pixels) in pixels.iter().enumerate() {
+        let mut line = [zero; W];
+        for (value, pixel) in line.iter_mut().zip(pixels) {
+            // SAFETY: The caller's pixels have these channels.
+            *value = unsafe { load(simd, pixel.add(channel), lanes) };
+        }
+        for (column, value) in columns.iter_mut().zip(transform(simd, line)) {
+            column[y] = value;
+        }
+    }
+    for column in &columns {
+        for value in transform(simd, *column) {
+            // SAFETY: Each point has room for a whole vector.
+            unsafe { store(simd, to.start.add(offset), S::LANES, value) };
+            offset = opaque(offset + to.stride);
+        }
+    }
+}
+
+/// Whether all of a tile's pixels are finite, and none of those inside the output is dwarfed by another.
+#[inline(always)]
+fn is_even<S: Vectors, const R: usize, const C: usize>(
+    simd: S,
+    squares: &[[S::f32s; C]; R],
+    size: [usize; 2],
+) -> bool {
+    let (mut total, mut least) = (simd.splat_f32s(0.0), f32::INFINITY);
+    for (y, squares) in squares.iter().enumerate() {
+        for (x, &squares) in squares.iter().enumerate() {
+            total = simd.add_f32s(total, squares);
+            if y < size[0] && x < size[1] {
+                let sum = simd.reduce_sum_f32s(squares);
+                least = if sum < least { sum } else { least };
+            }
+        }
+    }
+    let mean = simd.reduce_sum_f32s(total) * (1.0 / (R * C) as f32);
+    mean.is_finite() && mean <= MAX_CONTRAST * least
+}
