@@ -32,6 +32,8 @@ pub const OPTIMIZE: &[&str] = &[
     "dce",
     "hoist-invariant-ops",
     "optimize-loops",
+    "sink-reshapes",
+    "dce",
     "pack-weights",
     "find-bags",
     "merge-features",

@@ -20,6 +20,7 @@ mod regions;
 mod replacements;
 mod rows;
 mod simplify;
+mod sink;
 mod streams;
 mod symbol_dce;
 mod users;
@@ -131,6 +132,11 @@ pub const PASSES: &[Pass] = &[
         name: "plan-buffers",
         summary: "Give each value a register, and find its last use",
         run: buffers::run,
+    },
+    Pass {
+        name: "sink-reshapes",
+        summary: "Move the reshaping of a product past elementwise ops",
+        run: sink::run,
     },
     Pass {
         name: "slice-batches",

@@ -2,7 +2,7 @@
 
 use ir::{Attributes, Value};
 use kernels::Isa;
-use kernels::conv::{self, Filter};
+use kernels::conv::{self, Filter, Winograd};
 use kernels::gemm::Epilogue;
 use kernels::tile::Step;
 use kernels::window::Window;
@@ -17,7 +17,7 @@ use super::reduction::Prod;
 use super::shape::{self, Reshape};
 use super::slice::Slice;
 use super::sliding::{Sliding, Spelled, channels_of, extents, in_three_axes};
-use crate::{Bind, Builder, Declaration, Dims, Extent, Fact, Primitive, Target, Values, Work};
+use crate::{Bind, Builder, Declaration, Dim, Dims, Extent, Fact, Primitive, Target, Values, Work};
 
 op! {
     /// The filter has the spatial axes, a group's input channels, and all output channels. A depthwise one
@@ -57,6 +57,7 @@ impl Convolve {
             inputs: channels,
             outputs,
             groups,
+            likely_size: Vec::new(),
             epilogue: Vec::new(),
         })
     }
@@ -135,7 +136,8 @@ impl Packable for Convolve {
     type Packed = PackedConvolve;
 
     fn packed(&self, x: &Fact, weights: &[usize]) -> Option<(PackedConvolve, Shape)> {
-        let packed = self.with_packed_filter(x.dims()?.last()?.known()?, weights).ok()?;
+        let mut packed = self.with_packed_filter(x.dims()?.last()?.known()?, weights).ok()?;
+        packed.likely_size = packed.shape(x.dims()?).map_or(Vec::new(), |shape| likely_size(&shape));
         let channels = Shape::from_slice(&[packed.outputs]);
         Some((packed, channels))
     }
@@ -147,22 +149,53 @@ impl Packable for Convolve {
         scale: Option<&[f32]>,
         target: Target,
     ) -> Result<Tensor> {
-        let mut packed = Tensor::zeros(DType::F32, &[conv::packed_len(target.isa, &op.filter())])?;
-        conv::pack(target.isa, target.threads, &op.filter(), weights.values()?, scale, packed.values_mut()?);
+        let Target { isa, threads } = target;
+        let (direct_len, winograd, len) = op.parts(isa);
+        let mut packed = Tensor::zeros(DType::F32, &[len])?;
+        let (direct, transformed) = packed.values_mut()?.split_at_mut(direct_len);
+        conv::pack(isa, threads, &op.filter(), weights.values()?, scale, direct);
+        if let Some(winograd) = winograd {
+            winograd.pack(threads, weights.values()?, scale, transformed);
+        }
         Ok(packed)
     }
+}
+
+/// The spatial axes of a result. Those known only at run time are taken to be of moderate size.
+fn likely_size(shape: &[Dim]) -> Vec<usize> {
+    let axes = &shape[1..shape.len() - 1];
+    let guess = if axes.iter().filter(|dim| dim.known() != Some(1)).count() > 1 { 24 } else { 120 };
+    axes.iter().map(|dim| dim.known().unwrap_or(guess)).collect()
 }
 
 op! {
     /// A convolution with a packed filter. See [`product`] for the other operands.
     primitive ff.PackedConvolve(x: float32, weights: float32, bias: float32, inputs: [Types]) -> (result: R);
-    attrs { sliding: Sliding, kernel: Vec<usize>, inputs: usize, outputs: usize, groups: usize, epilogue: Vec<Step> }
+    attrs {
+        sliding: Sliding,
+        kernel: Vec<usize>,
+        inputs: usize,
+        outputs: usize,
+        groups: usize,
+        /// The spatial size of the result that the algorithm is chosen for. Other sizes work too.
+        likely_size: Vec<usize>,
+        epilogue: Vec<Step>,
+    }
 }
 
 impl PackedConvolve {
     fn filter(&self) -> Filter {
         let (kernel, groups) = (in_three_axes(&self.kernel, 1), self.groups);
         Filter { kernel, input_channels: self.inputs / groups, output_channels: self.outputs, groups }
+    }
+
+    /// The length of the weights for the direct algorithm, the one whose weights follow, and the length of all.
+    fn parts(&self, isa: Isa) -> (usize, Option<Winograd>, usize) {
+        let (filter, size) = (self.filter(), in_three_axes(&self.likely_size, 1));
+        let (direct_len, winograd) =
+            (conv::packed_len(isa, &filter), Winograd::choose(isa, &filter, self.sliding.steps(), size));
+        let len = direct_len + winograd.as_ref().map_or(0, Winograd::packed_len);
+        (direct_len, winograd, len)
     }
 
     fn shape<D: Extent>(&self, x: &[D]) -> Result<Dims<D>> {
@@ -202,18 +235,26 @@ impl Primitive for PackedConvolve {
 
     fn bind(self, cx: &Bind) -> Result<Kernel> {
         let divides = |channels: usize| channels.checked_rem(self.groups) == Some(0);
-        let is_valid =
-            divides(self.inputs) && divides(self.outputs) && self.kernel.len() + 2 == self.sliding.rank();
+        let is_valid = divides(self.inputs)
+            && divides(self.outputs)
+            && self.kernel.len() + 2 == self.sliding.rank()
+            && self.likely_size.len() <= self.kernel.len();
         ensure!(is_valid, "the kernel or the groups do not suit the other attributes");
         let (isa, filter, finisher) = (cx.isa, self.filter(), Finisher::new(self.epilogue.clone(), cx)?);
-        let packed_len = conv::packed_len(isa, &filter);
+        let (direct_len, winograd, packed_len) = self.parts(isa);
         Ok(Kernel::new(move |frame| {
             let (x, weights) = (frame.input(0), frame.input(1).values()?);
             ensure!(weights.len() == packed_len, "the weights were not packed for {isa}");
             let shape = self.shape(x.shape())?;
             let (window, x) = (self.sliding.window(x.shape(), &self.kernel)?, x.values()?);
+            let (direct, transformed) = weights.split_at(direct_len);
             frame.finish(finisher.run(frame, &shape, 1, |epilogue, out| {
-                conv::convolve(isa, frame.threads, &window, &filter, x, weights, epilogue, out);
+                match winograd.as_ref().filter(|way| way.pays(&window)) {
+                    Some(way) => {
+                        way.convolve(frame.threads, &window, x, [direct, transformed], epilogue, out)
+                    }
+                    None => conv::convolve(isa, frame.threads, &window, &filter, x, direct, epilogue, out),
+                }
             })?)
         }))
     }

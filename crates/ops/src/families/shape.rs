@@ -233,12 +233,19 @@ impl Primitive for Reshape {
 }
 
 /// The value that `x` is a mere reshaping of, if that reshaping is certain to succeed.
-pub(super) fn reshaped_from(b: &Builder, x: Value) -> Option<Value> {
+pub fn reshaped_from(b: &Builder, x: Value) -> Option<Value> {
     let operands = (b.producer::<Reshape>(x).map(|op| op.1))
         .or_else(|| b.producer::<ExpandDims>(x).map(|op| op.1))
         .or_else(|| b.producer::<Squeeze>(x).map(|op| op.1))?;
     let count = |value| b.fact(value).dims().map(Dim::product);
     (count(x)? == count(operands[0])?).then_some(operands[0])
+}
+
+/// The value that `op` gives back, if it only undoes a reshaping.
+fn undone(op: &impl Primitive, b: &Builder, operands: &[Value]) -> Option<Values> {
+    let (source, mut result) = (reshaped_from(b, operands[0])?, [Fact::unknown(b.dtype(operands[0]))]);
+    op.infer(&operands.iter().map(|&operand| b.fact(operand)).collect::<Vec<_>>(), &mut result)?;
+    (result[0].shape == b.fact(source).shape).then(|| smallvec![source])
 }
 
 op! {
@@ -257,6 +264,10 @@ impl Primitive for ExpandDims {
     fn infer(&self, operands: &[&Fact], results: &mut [Fact]) -> Option<()> {
         results[0].set_rank(operands[0].rank()? + 1);
         results[0].set_shape(expanded(operands[0].dims()?, operands[1].integer()?).ok()?)
+    }
+
+    fn simplify(&self, b: &mut Builder, operands: &[Value]) -> Result<Option<Values>> {
+        Ok(undone(self, b, operands))
     }
 
     fn by_rows(&self, operands: &[Fact]) -> Option<Vec<bool>> {
@@ -301,6 +312,10 @@ impl Primitive for Squeeze {
             operands[0].static_shape()?;
         }
         results[0].set_shape(self.shape(operands[0].dims()?).ok()?)
+    }
+
+    fn simplify(&self, b: &mut Builder, operands: &[Value]) -> Result<Option<Values>> {
+        Ok(undone(self, b, operands))
     }
 
     fn by_rows(&self, operands: &[Fact]) -> Option<Vec<bool>> {

@@ -264,21 +264,60 @@ op! {
     attrs { pad_per_class: bool = false, clip_boxes: bool = true }
 }
 
-/// The candidates of one class in one image, and then those that are picked.
-type Class = (BinaryHeap<Candidate>, Vec<(f32, [f32; 4])>);
-
 /// Queues the scores over `least`, which are few, by class. They have no precedence and are pushed one by
 /// one, because that makes equal scores leave the heap in TensorFlow's order.
-fn enqueue(scores: &[f32], least: f32, classes: &mut [Class]) {
+fn enqueue(scores: &[f32], least: f32, classes: usize) -> Vec<BinaryHeap<Candidate>> {
     const BLOCK: usize = 32;
-    for (block, scores) in scores.chunks(BLOCK).enumerate() {
-        if scores.iter().fold(false, |any, &score| any | (score > least)) {
-            for (at, &score) in (block * BLOCK..).zip(scores).filter(|&(_, &score)| score > least) {
-                let (index, class) = (at / classes.len(), at % classes.len());
-                classes[class].0.push(Candidate { score, precedence: 0, index, checked: 0 });
-            }
+    let mut queues = vec![BinaryHeap::new(); classes.min(scores.len())];
+    let mut scan = |first: usize, scores: &[f32]| {
+        let mut passed = scores.iter().rfold(0u32, |bits, &score| bits << 1 | u32::from(score > least));
+        while passed != 0 {
+            let at = passed.trailing_zeros() as usize;
+            let candidate =
+                Candidate { score: scores[at], precedence: 0, index: (first + at) / classes, checked: 0 };
+            queues[(first + at) % classes].push(candidate);
+            passed &= passed - 1;
+        }
+    };
+    let (blocks, rest) = scores.as_chunks::<BLOCK>();
+    for (index, block) in blocks.iter().enumerate() {
+        if block.iter().fold(false, |any, &score| any | (score > least)) {
+            scan(index * BLOCK, block);
         }
     }
+    scan(blocks.len() * BLOCK, rest);
+    queues
+}
+
+/// A box that is kept: its class, its score and its corners.
+type Detection = (usize, f32, [f32; 4]);
+
+/// Takes the best candidate of any class until `total` are kept, so that most are never looked at.
+fn detect(
+    mut queues: Vec<BinaryHeap<Candidate>>,
+    [per_class, total]: [usize; 2],
+    most_overlap: f32,
+    corners: impl Fn(usize, usize) -> [f32; 4],
+) -> Vec<Detection> {
+    let best_of = |class: usize, queue: &BinaryHeap<Candidate>| {
+        Some(Candidate { precedence: -(class as i32), index: class, ..*queue.peek()? })
+    };
+    let mut classes: BinaryHeap<_> =
+        queues.iter().enumerate().filter_map(|(class, queue)| best_of(class, queue)).collect();
+    let (mut kept, mut detections) = (vec![Vec::new(); queues.len()], Vec::new());
+    while detections.len() < total
+        && let Some(Candidate { index: class, .. }) = classes.pop()
+        && let Some(next) = queues[class].pop()
+    {
+        let corners = corners(next.index, class);
+        let (rectangle, kept) = (Rectangle::new(corners), &mut kept[class]);
+        if !kept.iter().rev().any(|other| rectangle.intersection_over_union(other) > most_overlap) {
+            kept.push(rectangle);
+            detections.push((class, next.score, corners));
+        }
+        classes.extend(best_of(class, &queues[class]).filter(|_| kept.len() < per_class));
+    }
+    detections
 }
 
 impl CombinedNonMaxSuppression {
@@ -305,39 +344,18 @@ impl CombinedNonMaxSuppression {
         let mut out_counts = Tensor::zeros(DType::I32, &[batch])?;
 
         let (boxes, scores) = (boxes.values::<f32>()?.as_chunks::<4>().0, scores.values::<f32>()?);
-        let mut queues = vec![Class::default(); if count == 0 { 0 } else { batch * classes }];
-        frame.threads.for_each_chunk(&mut queues, classes, scores.len() / 4, |first, queues| {
-            let images = scores[first * count..].chunks(count * classes);
-            images
-                .zip(queues.chunks_mut(classes))
-                .for_each(|(scores, queues)| enqueue(scores, least, queues));
-        });
-        let nanos = 100 * queues.iter().map(|class| class.0.len()).sum::<usize>();
-        frame.threads.for_each_chunk(&mut queues, 1, nanos, |first, queues| {
-            let mut kept = Vec::new();
-            for (at, (queue, picked)) in (first..).zip(queues) {
-                kept.clear();
-                while kept.len() < per_class.min(width)
-                    && let Some(next) = queue.pop()
-                {
-                    let corners = boxes[(at / classes * count + next.index) * kinds + at % kinds];
-                    let rectangle = Rectangle::new(corners);
-                    if !kept.iter().rev().any(|other| rectangle.intersection_over_union(other) > most) {
-                        kept.push(rectangle);
-                        picked.push((next.score, corners));
-                    }
-                }
+        let mut images = vec![Vec::new(); if scores.is_empty() { 0 } else { batch }];
+        frame.threads.for_each_chunk(&mut images, 1, scores.len() / 4, |first, images| {
+            for (image, detections) in (first..).zip(images) {
+                let queues = enqueue(&scores[image * count * classes..][..count * classes], least, classes);
+                let corners = |index, class| boxes[(image * count + index) * kinds + class % kinds];
+                *detections = detect(queues, [per_class, width], most, corners);
             }
         });
 
-        for (image, queues) in queues.chunks(classes.max(1)).enumerate() {
-            let classes = queues.iter().enumerate();
-            let mut best: Vec<_> =
-                classes.flat_map(|(class, queue)| queue.1.iter().map(move |pick| (class, pick))).collect();
-            best.sort_by(|(_, a), (_, b)| b.0.total_cmp(&a.0));
-            best.truncate(width);
-            out_counts.values_mut()?[image] = best.len() as i32;
-            for (at, (class, &(score, corners))) in (image * width..).zip(best) {
+        for (image, detections) in images.into_iter().enumerate() {
+            out_counts.values_mut()?[image] = detections.len() as i32;
+            for (at, (class, score, corners)) in (image * width..).zip(detections) {
                 let clipped =
                     corners.map(|corner| if self.clip_boxes { corner.clamp(0.0, 1.0) } else { corner });
                 out_boxes.values_mut()?.as_chunks_mut().0[at] = clipped;
@@ -360,6 +378,10 @@ impl Primitive for CombinedNonMaxSuppression {
             .iter_mut()
             .zip([3, 2, 2, 1])
             .try_for_each(|(result, rank)| result.set_shape(dims.into_iter().take(rank)))
+    }
+
+    fn work(&self, operands: &[tensor::Shape], _: &[tensor::Shape]) -> Option<Work> {
+        Work::vector(operands.get(1..2)?, 4)
     }
 
     fn bind(self, _: &Bind) -> Result<Kernel> {

@@ -3,7 +3,9 @@
 //! The rounding error of each output follows the largest values in its tile, and an infinity spoils all of
 //! them. So a tile whose pixels are not finite, or differ greatly in size, is computed again directly.
 
+use std::array;
 use std::cell::Cell;
+use std::hint::select_unpredictable;
 use std::ops::Range;
 
 use super::matrices::{transform, transform_back};
@@ -24,6 +26,19 @@ use crate::window::{Pixel, Window, volume};
 const MAX_CONTRAST: f32 = 128.0;
 
 thread_local!(static TRANSFORMED: Cell<Vec<f32>> = const { Cell::new(Vec::new()) });
+
+/// Runs `$body` for each `$index` below `$count`. The compiler would keep these loops, and their values in memory.
+macro_rules! unrolled {
+    ($index:ident < $count:expr => $body:block) => {
+        unrolled!($index, $count, $body, 0 1 2 3 4 5 6 7)
+    };
+    ($index:ident, $count:expr, $body:block, $($value:literal)*) => {
+        $(if const { $value < $count } {
+            let $index = $value % $count;
+            $body
+        })*
+    };
+}
 
 struct Job<'a> {
     way: &'a Winograd,
@@ -176,25 +191,27 @@ impl Job<'_> {
         padding: &[f32],
         mut to: Points,
     ) {
-        let (window, channels) = (self.window, self.way.filter.input_channels);
+        let (window, channels) = (*self.window, self.way.filter.input_channels);
+        let ([_, down, across], [_, height, width]) = (window.stride, window.input);
+        let steps = [down.wrapping_mul(width), across].map(|pixels| pixels.wrapping_mul(channels));
         for _ in 0..count {
             for segment in &self.way.segments {
-                let at = |axis: usize, point: usize| {
-                    let first =
-                        window.coordinate(axis, tile.at[axis] * self.way.outputs[axis], segment[axis]);
-                    first.wrapping_add(point * window.stride[axis])
-                };
-                let mut pixels = [[padding.as_ptr(); W]; H];
-                let is_inside = |axis: usize, point: usize| at(axis, point) < window.input[axis];
+                let corner @ [z, top, left] = array::from_fn(|axis| {
+                    window.coordinate(axis, tile.at[axis] * self.way.outputs[axis], segment[axis])
+                });
+                let first = window.input_index(tile.image, corner).wrapping_mul(channels);
+                let (mut line, mut pixels) =
+                    (self.input.as_ptr().wrapping_add(first), [[padding.as_ptr(); W]; H]);
+                let columns: [_; W] =
+                    array::from_fn(|x| (left.wrapping_add(x * across) < width, steps[1].wrapping_mul(x)));
                 for (y, pixels) in pixels.iter_mut().enumerate() {
-                    if is_inside(0, 0) && is_inside(1, y) {
-                        let line = window.input_index(tile.image, [at(0, 0), at(1, y), 0]);
-                        for (x, pixel) in pixels.iter_mut().enumerate() {
-                            if is_inside(2, x) {
-                                *pixel = self.input.as_ptr().wrapping_add((line + at(2, x)) * channels);
-                            }
+                    if z < window.input[0] && top.wrapping_add(y * down) < height {
+                        for (pixel, &(is_inside, offset)) in pixels.iter_mut().zip(&columns) {
+                            *pixel =
+                                select_unpredictable(is_inside, line.wrapping_add(offset), padding.as_ptr());
                         }
                     }
+                    line = line.wrapping_add(steps[0]);
                 }
                 // SAFETY: Each pixel has these channels. What a last vector writes too many is written again.
                 unsafe {
@@ -229,19 +246,14 @@ impl Job<'_> {
             let (size, mut squares) = ([R.min(height - y), C.min(width - x)], [[zero; C]; R]);
             // SAFETY: The tile's outputs are the caller's, and its products have whole vectors.
             unsafe {
-                let whole_end = columns.end - columns.len() % S::LANES;
-                for column in (columns.start..whole_end).step_by(S::LANES) {
-                    self.write::<S, H, R, W, C>(
-                        simd,
-                        &mut from,
-                        pixel,
-                        size,
-                        [column, S::LANES],
-                        &mut squares,
-                    );
+                // Constant sizes need no branches.
+                let whole = if size == [R, C] { columns.len() / S::LANES } else { 0 };
+                for vector in 0..whole {
+                    let lanes = [columns.start + vector * S::LANES, S::LANES];
+                    self.write::<S, H, R, W, C>(simd, &mut from, pixel, [R, C], lanes, &mut squares);
                 }
-                if whole_end < columns.end {
-                    let lanes = [whole_end, columns.end - whole_end];
+                for part in ranges(columns.start + whole * S::LANES..columns.end, S::LANES) {
+                    let lanes = [part.start, part.len()];
                     self.write::<S, H, R, W, C>(simd, &mut from, pixel, size, lanes, &mut squares);
                 }
                 let lines = (0..size[0]).map(|row| pixel + row * width);
@@ -272,42 +284,43 @@ impl Job<'_> {
         [column, lanes]: [usize; 2],
         squares: &mut [[S::f32s; C]; R],
     ) {
-        let (zero, output) = (simd.splat_f32s(0.0), self.output);
-        let (mut lines, mut offset) = ([[zero; W]; R], 0);
-        for x in 0..W {
+        // With its own copy of the epilogue, the compiler knows that no store changes it.
+        let (zero, epilogue, mut output) = (simd.splat_f32s(0.0), *self.output.epilogue, self.output);
+        output.epilogue = &epilogue;
+        let (mut lines, mut offset, Points { start, stride }) = ([[zero; W]; R], 0, *from);
+        unrolled!(x < W => {
             let mut products = [zero; H];
             for product in &mut products {
                 // SAFETY: Each point has a whole vector.
-                *product = unsafe { load(simd, from.start.add(offset), S::LANES) };
-                offset = opaque(offset + from.stride);
+                *product = unsafe { load(simd, start.add(offset), S::LANES) };
+                offset = opaque(offset + stride);
             }
             for (line, value) in lines.iter_mut().zip(transform_back::<S, H, R>(simd, products)) {
                 line[x] = value;
             }
-        }
-        from.start = from.start.wrapping_add(S::LANES);
-        let bias = match output.epilogue.bias {
+        });
+        from.start = start.wrapping_add(S::LANES);
+        let bias = match epilogue.bias {
             // SAFETY: There is a bias for each column.
             Some(bias) => unsafe { load(simd, bias.as_ptr().add(column), lanes) },
             None => zero,
         };
-        for (y, (line, squares)) in lines.iter().zip(squares).enumerate() {
+        let (mut offset, line_len) =
+            (pixel * output.row_stride + column, self.window.output[2] * output.row_stride);
+        unrolled!(y < R => {
             let mut sums = [[zero]; C];
-            for (x, value) in transform_back::<S, W, C>(simd, *line).into_iter().enumerate() {
-                sums[x] = [simd.add_f32s(value, bias)];
-                squares[x] = simd.fma(sums[x][0], sums[x][0], squares[x]);
+            let values = transform_back::<S, W, C>(simd, lines[y]);
+            for (([sum], square), value) in sums.iter_mut().zip(&mut squares[y]).zip(values) {
+                *sum = simd.add_f32s(value, bias);
+                *square = simd.fma(*sum, *sum, *square);
             }
-            let offset = (pixel + y * self.window.output[2]) * output.row_stride + column;
-            let place = |rows| Place { offset, column, rows, last_lanes: lanes };
-            // SAFETY: These pixels exist. A constant number of them needs no branches.
-            unsafe {
-                if y < size[0] && size[1] == C {
-                    output.write_biased(simd, &place(C), sums, true);
-                } else if y < size[0] {
-                    output.write_biased(simd, &place(size[1]), sums, true);
-                }
+            if y < size[0] {
+                let place = Place { offset, column, rows: size[1], last_lanes: lanes };
+                // SAFETY: These pixels exist.
+                unsafe { output.write_biased(simd, &place, sums, true) };
             }
-        }
+            offset = offset.wrapping_add(line_len);
+        });
     }
 
     /// Computes some outputs directly, up to the epilogue's hook.
@@ -336,23 +349,24 @@ unsafe fn transform_pixels<S: Vectors, const H: usize, const W: usize>(
 ) {
     let zero = simd.splat_f32s(0.0);
     let (mut columns, mut offset) = ([[zero; H]; W], channel);
-    for (y, pixels) in pixels.iter().enumerate() {
+    unrolled!(y < H => {
         let mut line = [zero; W];
-        for (value, pixel) in line.iter_mut().zip(pixels) {
+        for (value, pixel) in line.iter_mut().zip(&pixels[y]) {
             // SAFETY: The caller's pixels have these channels.
             *value = unsafe { load(simd, pixel.add(channel), lanes) };
         }
         for (column, value) in columns.iter_mut().zip(transform(simd, line)) {
             column[y] = value;
         }
-    }
-    for column in &columns {
-        for value in transform(simd, *column) {
+    });
+    unrolled!(x < W => {
+        let values = transform(simd, columns[x]);
+        unrolled!(y < H => {
             // SAFETY: Each point has room for a whole vector.
-            unsafe { store(simd, to.start.add(offset), S::LANES, value) };
+            unsafe { store(simd, to.start.add(offset), S::LANES, values[y]) };
             offset = opaque(offset + to.stride);
-        }
-    }
+        });
+    });
 }
 
 /// Whether all of a tile's pixels are finite, and none of those inside the output is dwarfed by another.
