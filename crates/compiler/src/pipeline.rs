@@ -46,6 +46,8 @@ pub const SCHEDULE: &[&str] = &[
     "tf-mlrt-while-to-map-fn",
     "dce",
     "slice-batches",
+    "join-layers",
+    "dce",
     "tf-mlrt-assign-op-key",
     "tf-mlrt-parallelization",
     "tf-mlrt-fuse",

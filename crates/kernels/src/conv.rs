@@ -1,5 +1,6 @@
 //! Convolution: a matrix product whose rows are read in place from the image, or a depthwise kernel.
 
+pub mod bands;
 mod depthwise;
 mod patches;
 #[cfg(test)]

@@ -59,21 +59,21 @@ impl Pool<'_> {
             window.input_index(0, step).wrapping_mul(channels)
         };
         let mut taps = Taps { first: input.as_ptr(), counts: [0; 3], strides: array::from_fn(stride) };
-        let mut corner = [0; 3];
+        let interior = window.interior(2);
         for (index, out) in out.chunks_exact_mut(channels).enumerate() {
-            for (axis, corner) in corner.iter_mut().enumerate() {
-                if axis == 2 || index == 0 || pixel.at[2] == 0 {
+            if index > 0 && interior.start < pixel.at[2] && pixel.at[2] < interior.end {
+                // The pixel before had the same taps.
+                taps.first = taps.first.wrapping_add(window.stride[2] * channels);
+            } else {
+                let corner = array::from_fn(|axis| {
                     let inside = window.taps(axis, pixel.at[axis]);
-                    *corner = window.coordinate(
-                        axis,
-                        pixel.at[axis],
-                        inside.start.min(inside.end.saturating_sub(1)),
-                    );
                     taps.counts[axis] = inside.len();
-                }
+                    window.coordinate(axis, pixel.at[axis], inside.start.min(inside.end.saturating_sub(1)))
+                });
+                taps.first = input
+                    .as_ptr()
+                    .wrapping_add(window.input_index(pixel.image, corner).wrapping_mul(channels));
             }
-            taps.first =
-                input.as_ptr().wrapping_add(window.input_index(pixel.image, corner).wrapping_mul(channels));
             let mut channel = 0;
             while channel + VECTORS * S::LANES <= channels {
                 // SAFETY: The taps lie in the input, and these channels exist.

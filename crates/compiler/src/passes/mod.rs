@@ -12,6 +12,7 @@ mod fuse;
 pub(crate) mod graph_pruning;
 mod hoist;
 mod inline;
+mod layers;
 mod loops;
 pub(crate) mod outline;
 mod pack;
@@ -116,6 +117,11 @@ pub const PASSES: &[Pass] = &[
         name: "mlrt-to-tf",
         summary: "Undo tf-to-mlrt, and keep the streams",
         run: crate::mlrt::raise::run,
+    },
+    Pass {
+        name: "join-layers",
+        summary: "Join convolutions and poolings that pass large images on",
+        run: layers::run,
     },
     Pass {
         name: "name-random-streams",

@@ -1,4 +1,4 @@
-//! Programs as the epilogue of a matrix product.
+//! Programs as the epilogue of a matrix product, or on a part of its input.
 
 use smallvec::SmallVec;
 use tensor::{DType, Tensor};
@@ -6,7 +6,7 @@ use tensor::{DType, Tensor};
 use super::execute::{self, Grid, Stream};
 use super::lower::{Extent, Layout};
 use super::{Kernel, MAX_INPUTS, Operation, Step};
-use crate::Block;
+use crate::{Block, Threads};
 
 /// A program with its other inputs, ready to update blocks of a product.
 pub struct BlockKernel<'a> {
@@ -55,6 +55,33 @@ impl Kernel {
             }
         }
         Some(BlockKernel { kernel: self, inputs, rows, columns, layout })
+    }
+
+    /// Whether each `f32` of the result depends only on the same element of the only input, and cannot fail.
+    pub fn suits_ranges(&self) -> bool {
+        self.suits_blocks && self.program.inputs.len() == 1
+    }
+
+    /// Fills `out` with the results for the elements of `input` from `first` on.
+    ///
+    /// # Panics
+    /// Unless [`Self::suits_ranges`], and the input has the program's type and those elements.
+    pub fn run_on_range(&self, threads: Threads, input: &Tensor, first: usize, out: &mut [f32]) {
+        assert!(
+            self.suits_ranges()
+                && input.dtype() == self.program.inputs[0]
+                && first + out.len() <= input.len()
+        );
+        let (layout, mut unkept) = (Layout { by_row: 0b11, by_column: 0b11, ..Layout::default() }, None);
+        let plan = self.plan(layout, &mut unkept);
+        threads.for_each_chunk(out, 64, out.len().saturating_mul(plan.picos) / 1000, |offset, out| {
+            let target = Stream { start: out.as_mut_ptr().cast(), element_size: size_of::<f32>() };
+            let (grid, streams) =
+                (Grid::new(&[], 1, out.len(), false), [Stream::of(input, first + offset), target]);
+            // SAFETY: Both streams have the program's types and the grid's length.
+            let outcome = unsafe { execute::run(self.isa, plan, &grid, &streams, 0..grid.tiles()) };
+            outcome.expect("a program that cannot fail");
+        });
     }
 
     /// Whether some step is an error for some values.

@@ -1,11 +1,11 @@
 //! Convolutions: plain, grouped and depthwise, in two and three dimensions.
 
 use ir::{Attributes, Value};
-use kernels::Isa;
 use kernels::conv::{self, Filter, Winograd};
 use kernels::gemm::Epilogue;
 use kernels::tile::Step;
 use kernels::window::Window;
+use kernels::{Isa, Threads};
 use runtime::{Frame, Kernel};
 use tensor::{DType, Result, Shape, Tensor, bail, ensure, error};
 
@@ -150,10 +150,10 @@ impl Packable for Convolve {
         target: Target,
     ) -> Result<Tensor> {
         let Target { isa, threads } = target;
-        let (direct_len, winograd, len) = op.parts(isa);
+        let Convolver { filter, direct_len, winograd, len, .. } = Convolver::new(op, isa)?;
         let mut packed = Tensor::zeros(DType::F32, &[len])?;
         let (direct, transformed) = packed.values_mut()?.split_at_mut(direct_len);
-        conv::pack(isa, threads, &op.filter(), weights.values()?, scale, direct);
+        conv::pack(isa, threads, &filter, weights.values()?, scale, direct);
         if let Some(winograd) = winograd {
             winograd.pack(threads, weights.values()?, scale, transformed);
         }
@@ -189,16 +189,12 @@ impl PackedConvolve {
         Filter { kernel, input_channels: self.inputs / groups, output_channels: self.outputs, groups }
     }
 
-    /// The length of the weights for the direct algorithm, the one whose weights follow, and the length of all.
-    fn parts(&self, isa: Isa) -> (usize, Option<Winograd>, usize) {
-        let (filter, size) = (self.filter(), in_three_axes(&self.likely_size, 1));
-        let (direct_len, winograd) =
-            (conv::packed_len(isa, &filter), Winograd::choose(isa, &filter, self.sliding.steps(), size));
-        let len = direct_len + winograd.as_ref().map_or(0, Winograd::packed_len);
-        (direct_len, winograd, len)
+    /// The arithmetic operations for each element of the result.
+    pub(super) fn operations(&self) -> usize {
+        Work::elements(&[2, Work::elements(&self.kernel), self.inputs / self.groups.max(1)])
     }
 
-    fn shape<D: Extent>(&self, x: &[D]) -> Result<Dims<D>> {
+    pub fn shape<D: Extent>(&self, x: &[D]) -> Result<Dims<D>> {
         let shape = self.sliding.result_shape(x, &extents(&self.kernel), D::of(self.outputs))?;
         ensure!(
             channels_of(x)?.merge(D::of(self.inputs)).is_some(),
@@ -223,10 +219,7 @@ impl Primitive for PackedConvolve {
     }
 
     fn work(&self, _: &[tensor::Shape], results: &[tensor::Shape]) -> Option<Work> {
-        Work::vector(
-            results,
-            Work::elements(&[2, Work::elements(&self.kernel), self.inputs.checked_div(self.groups)?]),
-        )
+        Work::vector(results, self.operations())
     }
 
     fn by_rows(&self, operands: &[Fact]) -> Option<Vec<bool>> {
@@ -234,29 +227,65 @@ impl Primitive for PackedConvolve {
     }
 
     fn bind(self, cx: &Bind) -> Result<Kernel> {
-        let divides = |channels: usize| channels.checked_rem(self.groups) == Some(0);
-        let is_valid = divides(self.inputs)
-            && divides(self.outputs)
-            && self.kernel.len() + 2 == self.sliding.rank()
-            && self.likely_size.len() <= self.kernel.len();
-        ensure!(is_valid, "the kernel or the groups do not suit the other attributes");
-        let (isa, filter, finisher) = (cx.isa, self.filter(), Finisher::new(self.epilogue.clone(), cx)?);
-        let (direct_len, winograd, packed_len) = self.parts(isa);
+        let (convolver, finisher) =
+            (Convolver::new(&self, cx.isa)?, Finisher::new(self.epilogue.clone(), cx)?);
         Ok(Kernel::new(move |frame| {
-            let (x, weights) = (frame.input(0), frame.input(1).values()?);
-            ensure!(weights.len() == packed_len, "the weights were not packed for {isa}");
+            let (x, weights) = (frame.input(0), convolver.weights(frame.input(1))?);
             let shape = self.shape(x.shape())?;
             let (window, x) = (self.sliding.window(x.shape(), &self.kernel)?, x.values()?);
-            let (direct, transformed) = weights.split_at(direct_len);
             frame.finish(finisher.run(frame, &shape, 1, |epilogue, out| {
-                match winograd.as_ref().filter(|way| way.pays(&window)) {
-                    Some(way) => {
-                        way.convolve(frame.threads, &window, x, [direct, transformed], epilogue, out)
-                    }
-                    None => conv::convolve(isa, frame.threads, &window, &filter, x, direct, epilogue, out),
-                }
+                convolver.run(frame.threads, &window, x, weights, epilogue, out);
             })?)
         }))
+    }
+}
+
+/// The algorithms of a [`PackedConvolve`]. The weights of the direct one come first.
+pub(super) struct Convolver {
+    isa: Isa,
+    filter: Filter,
+    winograd: Option<Winograd>,
+    direct_len: usize,
+    len: usize,
+}
+
+impl Convolver {
+    pub fn new(op: &PackedConvolve, isa: Isa) -> Result<Self> {
+        let is_valid =
+            [op.inputs, op.outputs].iter().all(|channels| channels.checked_rem(op.groups) == Some(0))
+                && op.kernel.len() + 2 == op.sliding.rank()
+                && op.likely_size.len() <= op.kernel.len();
+        ensure!(is_valid, "the kernel or the groups do not suit the other attributes");
+        let (filter, size) = (op.filter(), in_three_axes(&op.likely_size, 1));
+        let (direct_len, winograd) =
+            (conv::packed_len(isa, &filter), Winograd::choose(isa, &filter, op.sliding.steps(), size));
+        let len = direct_len + winograd.as_ref().map_or(0, Winograd::packed_len);
+        Ok(Self { isa, filter, winograd, direct_len, len })
+    }
+
+    pub fn is_direct(&self) -> bool {
+        self.winograd.is_none()
+    }
+
+    pub fn weights<'a>(&self, packed: &'a Tensor) -> Result<&'a [f32]> {
+        ensure!(packed.len() == self.len, "the weights were not packed for {}", self.isa);
+        packed.values()
+    }
+
+    pub fn run(
+        &self,
+        threads: Threads,
+        window: &Window,
+        x: &[f32],
+        weights: &[f32],
+        epilogue: &Epilogue,
+        out: &mut [f32],
+    ) {
+        let (direct, transformed) = weights.split_at(self.direct_len);
+        match self.winograd.as_ref().filter(|way| way.pays(window)) {
+            Some(way) => way.convolve(threads, window, x, [direct, transformed], epilogue, out),
+            None => conv::convolve(self.isa, threads, window, &self.filter, x, direct, epilogue, out),
+        }
     }
 }
 

@@ -23,6 +23,7 @@ pub mod image;
 pub mod indices;
 pub mod join;
 mod key_map;
+pub mod layers;
 pub mod linalg;
 pub mod list;
 pub mod losses;
@@ -89,6 +90,7 @@ tables! {
     image,
     indices,
     join,
+    layers,
     linalg,
     list,
     losses,

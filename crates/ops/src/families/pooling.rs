@@ -63,7 +63,7 @@ impl Pool {
         Ok(Self { sliding, kernel, average, depth })
     }
 
-    fn shape<D: Extent>(&self, x: &[D]) -> Result<Dims<D>> {
+    pub(super) fn shape<D: Extent>(&self, x: &[D]) -> Result<Dims<D>> {
         let (mut shape, depth) = (pooled_shape(&self.sliding, &self.kernel, x)?, self.depth);
         if depth != 1 {
             ensure!(depth > 0 && self.kernel.iter().all(|&size| size == 1), "the window is invalid");

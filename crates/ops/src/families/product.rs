@@ -3,8 +3,8 @@
 //! A packed op's operands are its input, its weights, a bias and then the inputs of its `epilogue`. That is
 //! a tile program whose input 0 is the biased product.
 
-use kernels::gemm;
 use kernels::tile::{self, Operation, Program, Source, Step};
+use kernels::{Isa, gemm};
 use runtime::Frame;
 use smallvec::SmallVec;
 use tensor::{DType, Result, Shape, Tensor, ensure};
@@ -70,11 +70,25 @@ pub(super) struct Finisher {
 }
 
 #[derive(Default)]
-struct Stages {
+pub(super) struct Stages {
     /// The index of an operand to add.
-    residual: Option<usize>,
-    clamp: Option<(f32, f32)>,
-    rest: Option<tile::Kernel>,
+    pub residual: Option<usize>,
+    pub clamp: Option<(f32, f32)>,
+    pub rest: Option<tile::Kernel>,
+}
+
+impl Stages {
+    /// The stages of an epilogue, if it can run on any part of a product with only that part of its residual.
+    pub fn of(steps: &[Step], has_residual: bool, isa: Isa) -> Result<Option<Self>> {
+        let inputs = vec![DType::F32; 1 + usize::from(has_residual)];
+        program_type(steps, &inputs)?;
+        let (stages, rest) = split(Program { inputs, steps: steps.into() });
+        if !rest.steps.is_empty() && has_residual || stages.residual.is_some() != has_residual {
+            return Ok(None);
+        }
+        let rest = (!rest.steps.is_empty()).then(|| tile::Kernel::new(&rest, isa)).transpose()?;
+        Ok(rest.as_ref().is_none_or(tile::Kernel::suits_ranges).then_some(Self { rest, ..stages }))
+    }
 }
 
 impl Finisher {

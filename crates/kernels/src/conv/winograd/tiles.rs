@@ -305,7 +305,7 @@ impl Job<'_> {
             Some(bias) => unsafe { load(simd, bias.as_ptr().add(column), lanes) },
             None => zero,
         };
-        let (mut offset, line_len) =
+        let (first, line_len) =
             (pixel * output.row_stride + column, self.window.output[2] * output.row_stride);
         unrolled!(y < R => {
             let mut sums = [[zero]; C];
@@ -315,11 +315,10 @@ impl Job<'_> {
                 *square = simd.fma(*sum, *sum, *square);
             }
             if y < size[0] {
-                let place = Place { offset, column, rows: size[1], last_lanes: lanes };
+                let place = Place { offset: first + y * line_len, column, rows: size[1], last_lanes: lanes };
                 // SAFETY: These pixels exist.
                 unsafe { output.write_biased(simd, &place, sums, true) };
             }
-            offset = offset.wrapping_add(line_len);
         });
     }
 
@@ -348,7 +347,7 @@ unsafe fn transform_pixels<S: Vectors, const H: usize, const W: usize>(
     to: Points,
 ) {
     let zero = simd.splat_f32s(0.0);
-    let (mut columns, mut offset) = ([[zero; H]; W], channel);
+    let (mut columns, mut offset) = ([[zero; H]; W], channel.wrapping_sub(to.stride));
     unrolled!(y < H => {
         let mut line = [zero; W];
         for (value, pixel) in line.iter_mut().zip(&pixels[y]) {
@@ -362,9 +361,9 @@ unsafe fn transform_pixels<S: Vectors, const H: usize, const W: usize>(
     unrolled!(x < W => {
         let values = transform(simd, columns[x]);
         unrolled!(y < H => {
+            offset = opaque(offset.wrapping_add(to.stride));
             // SAFETY: Each point has room for a whole vector.
             unsafe { store(simd, to.start.add(offset), S::LANES, values[y]) };
-            offset = opaque(offset + to.stride);
         });
     });
 }
