@@ -116,7 +116,9 @@ impl Depthwise<'_> {
             for tile in
                 tiles.start.saturating_sub(row * row_tiles)..row_tiles.min(tiles.end - row * row_tiles)
             {
-                let x = tile * PIXELS;
+                // A partial tile is slow, so it moves back over pixels that have yet to be finished, if there are.
+                let overlaps = tile > 0 && unfinished.is_some();
+                let x = if overlaps { (tile * PIXELS).min(width - PIXELS) } else { tile * PIXELS };
                 let (pixel, pixels) = (row * width + x, PIXELS.min(width - x));
                 let first = window.coordinate(2, x, 0);
                 let tile_at = |column: usize, rows: usize, last_lanes: usize| Tile {
@@ -160,7 +162,8 @@ impl Depthwise<'_> {
                     };
                 }
                 let done = *unfinished.get_or_insert(pixel)..pixel + pixels;
-                if done.len() * channels >= FINISH_LEN || row * row_tiles + tile + 1 == tiles.end {
+                let is_due = done.len() * channels >= FINISH_LEN && tile + 2 != row_tiles;
+                if is_due || row * row_tiles + tile + 1 == tiles.end {
                     // SAFETY: These are the task's pixels.
                     unsafe { self.output.finish(done, 0..channels) };
                     unfinished = None;

@@ -58,6 +58,13 @@ struct Points {
     stride: usize,
 }
 
+/// Sums of squares over a tile's channels.
+struct Squares<S: Vectors, const R: usize, const C: usize> {
+    pixels: [[S::f32s; C]; R],
+    /// Of a few points that between them see all inputs, even those that cancel in every output.
+    products: S::f32s,
+}
+
 impl Winograd {
     /// As [`crate::conv::convolve`], with the weights as that takes them, and as [`Self::pack`] leaves them.
     pub fn convolve(
@@ -84,7 +91,7 @@ impl Winograd {
         let job = Job { way: self, window, tiling, input, direct, transformed, output };
 
         let (tiles, blocks) = (window.batch * volume(&tiling.output), channels.div_ceil(BLOCK));
-        let (workers, least_groups) = (threads.count(), tiles.div_ceil(self.group_len()));
+        let (workers, least_groups) = (threads.count(), tiles.div_ceil(self.most_tiles()));
         // Threads that divide the channels all transform the input, but each reads only a part of the weights.
         let parts = (workers / least_groups).clamp(1, blocks);
         let groups = least_groups.next_multiple_of(workers.div_ceil(parts)).min(tiles);
@@ -102,16 +109,15 @@ impl Winograd {
         });
     }
 
-    /// A small group stays near the core, but each group reads all weights.
-    fn group_len(&self) -> usize {
-        let weight_bytes = self.packed_len() * size_of::<f32>();
-        HEIGHT
-            * match weight_bytes >> 10 {
-                ..=128 => 1,
-                129..=384 => 2,
-                385..=2048 => 4,
-                _ => 6,
-            }
+    /// For a group. A small one stays near the core, but each reads all weights.
+    fn most_tiles(&self) -> usize {
+        let strips = match (self.packed_len() * size_of::<f32>()) >> 10 {
+            ..=128 => 1,
+            129..=384 => 2,
+            385..=2048 => 4,
+            _ => 6,
+        };
+        strips * HEIGHT
     }
 }
 
@@ -155,11 +161,8 @@ impl Job<'_> {
             let values = Points { start: scratch.as_mut_ptr(), stride: left_stride };
             let products =
                 Points { start: values.start.wrapping_add(H * W * left_stride), stride: right_stride };
-            simd.enable(
-                #[inline(always)]
-                // SAFETY: The scratch has a row for each tile.
-                || unsafe { self.gather::<S, H, W>(simd, first, tiles.len(), padding, values) },
-            );
+            // SAFETY: The scratch has a row for each tile.
+            unsafe { self.gather::<S, H, W>(simd, first, tiles.len(), padding, values) };
             for block in ranges(columns, BLOCK) {
                 let stack = Stack {
                     count: H * W,
@@ -181,9 +184,24 @@ impl Job<'_> {
         });
     }
 
-    /// Transforms the inputs of `count` tiles.
-    #[inline(always)]
+    /// Transforms the inputs of `count` tiles. Tiles with the same points share this code.
     unsafe fn gather<S: Vectors, const H: usize, const W: usize>(
+        &self,
+        simd: S,
+        first: Pixel,
+        count: usize,
+        padding: &[f32],
+        to: Points,
+    ) {
+        // SAFETY: As the caller promised.
+        simd.enable(
+            #[inline(always)]
+            || unsafe { self.gather_tiles::<S, H, W>(simd, first, count, padding, to) },
+        );
+    }
+
+    #[inline(always)]
+    unsafe fn gather_tiles<S: Vectors, const H: usize, const W: usize>(
         &self,
         simd: S,
         mut tile: Pixel,
@@ -243,7 +261,8 @@ impl Job<'_> {
         for index in 0..count {
             let (y, x) = (tile.at[1] * R, tile.at[2] * C);
             let pixel = ((tile.image * depth + tile.at[0]) * height + y) * width + x;
-            let (size, mut squares) = ([R.min(height - y), C.min(width - x)], [[zero; C]; R]);
+            let (size, mut squares) =
+                ([R.min(height - y), C.min(width - x)], Squares { pixels: [[zero; C]; R], products: zero });
             // SAFETY: The tile's outputs are the caller's, and its products have whole vectors.
             unsafe {
                 // Constant sizes need no branches.
@@ -282,7 +301,7 @@ impl Job<'_> {
         pixel: usize,
         size: [usize; 2],
         [column, lanes]: [usize; 2],
-        squares: &mut [[S::f32s; C]; R],
+        squares: &mut Squares<S, R, C>,
     ) {
         // With its own copy of the epilogue, the compiler knows that no store changes it.
         let (zero, epilogue, mut output) = (simd.splat_f32s(0.0), *self.output.epilogue, self.output);
@@ -294,6 +313,13 @@ impl Job<'_> {
                 // SAFETY: Each point has a whole vector.
                 *product = unsafe { load(simd, start.add(offset), S::LANES) };
                 offset = opaque(offset + stride);
+            }
+            for (y, &product) in products.iter().enumerate() {
+                let is_inner = |point: usize, points: usize| point == 1.min(points - 1);
+                let is_outer = |point: usize, points: usize| point == 0 || point + 1 == points;
+                if is_inner(y, H) && (is_inner(x, W) || is_outer(x, W)) || is_outer(y, H) && is_inner(x, W) {
+                    squares.products = simd.fma(product, product, squares.products);
+                }
             }
             for (line, value) in lines.iter_mut().zip(transform_back::<S, H, R>(simd, products)) {
                 line[x] = value;
@@ -310,7 +336,7 @@ impl Job<'_> {
         unrolled!(y < R => {
             let mut sums = [[zero]; C];
             let values = transform_back::<S, W, C>(simd, lines[y]);
-            for (([sum], square), value) in sums.iter_mut().zip(&mut squares[y]).zip(values) {
+            for (([sum], square), value) in sums.iter_mut().zip(&mut squares.pixels[y]).zip(values) {
                 *sum = simd.add_f32s(value, bias);
                 *square = simd.fma(*sum, *sum, *square);
             }
@@ -368,15 +394,15 @@ unsafe fn transform_pixels<S: Vectors, const H: usize, const W: usize>(
     });
 }
 
-/// Whether all of a tile's pixels are finite, and none of those inside the output is dwarfed by another.
+/// Whether all of a tile's pixels are finite, and none of those inside the output is dwarfed by the rest.
 #[inline(always)]
 fn is_even<S: Vectors, const R: usize, const C: usize>(
     simd: S,
-    squares: &[[S::f32s; C]; R],
+    squares: &Squares<S, R, C>,
     size: [usize; 2],
 ) -> bool {
-    let (mut total, mut least) = (simd.splat_f32s(0.0), f32::INFINITY);
-    for (y, squares) in squares.iter().enumerate() {
+    let (mut total, mut least) = (squares.products, f32::INFINITY);
+    for (y, squares) in squares.pixels.iter().enumerate() {
         for (x, &squares) in squares.iter().enumerate() {
             total = simd.add_f32s(total, squares);
             if y < size[0] && x < size[1] {
