@@ -127,7 +127,7 @@ impl Stage {
                     (Convolver::new(op, isa)?, Stages::of(&op.epilogue, has_residual, isa)?);
                 // The bits of Winograd's results would depend on where the bands start.
                 let suits = x == DType::F32 && op.kernel.len() == 2 && convolver.is_direct();
-                stages.filter(|_| suits).map(|stages| Prepared::Convolve(convolver, stages))
+                stages.filter(|_| suits).map(|stages| Prepared::Convolve(Box::new(convolver), stages))
             }
             Self::Pool(op) => (x == DType::F32 && op.kernel.len() == 2 && op.depth == 1 && !has_residual)
                 .then_some(Prepared::Pool(if op.average { Pooling::Average } else { Pooling::Max })),
@@ -138,7 +138,7 @@ impl Stage {
 
 enum Prepared {
     Map(tile::Kernel),
-    Convolve(Convolver, Stages),
+    Convolve(Box<Convolver>, Stages),
     Pool(Pooling),
 }
 
