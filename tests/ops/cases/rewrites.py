@@ -16,10 +16,15 @@ def widened(x):
     return tf.tanh(tf.ensure_shape(x, [None, None, 2]) @ weights(2, WIDTH, seed=3.0))
 
 
+def batch_major(xs):
+    ys = tf.transpose(xs, [1, 0, 2])
+    return lambda i: ys[:, i]
+
+
 READERS = {
     "gather": lambda xs: lambda i: tf.gather(xs, i),
     "slice": lambda xs: lambda i: xs[i],
-    "batch_major": lambda xs: lambda i, ys=tf.transpose(xs, [1, 0, 2]): ys[:, i],
+    "batch_major": batch_major,
     "list": lambda xs: tf.TensorArray(tf.float32, tf.shape(xs)[0]).unstack(xs).read,
 }
 
