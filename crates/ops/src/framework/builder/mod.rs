@@ -1,6 +1,7 @@
 //! Rebuilds a block op by op, knowing the [`Fact`]s of every value so far.
 
 mod evaluate;
+mod facts;
 mod flow;
 mod repeat;
 mod shorthand;
@@ -14,6 +15,7 @@ use kernels::{Isa, Threads};
 use smallvec::SmallVec;
 use tensor::{DType, Result, Tensor, bail};
 
+use self::facts::Facts;
 use crate::families::graph::Const;
 use crate::families::shape::{Shape, Sizes};
 use crate::{Behavior, Declaration, Dim, Effects, Fact, OpDef, PrimitiveHooks};
@@ -41,7 +43,7 @@ pub struct Builder<'m> {
     body: Block,
     /// Where other ops go.
     block: Block,
-    facts: SecondaryMap<Value, Fact>,
+    facts: Facts,
     replacements: SecondaryMap<Value, Option<Value>>,
     symbols: u32,
     witnesses: HashMap<u32, sizes::Witness>,
@@ -68,7 +70,7 @@ impl<'m> Builder<'m> {
             module,
             body: block,
             block,
-            facts: SecondaryMap::with_default(Fact::unknown(DType::Variant)),
+            facts: Facts::default(),
             replacements: SecondaryMap::new(),
             symbols: 0,
             witnesses: HashMap::new(),
@@ -140,7 +142,7 @@ impl<'m> Builder<'m> {
 
     /// Frees a constant that has no uses left, without waiting for dead code to be dropped.
     pub fn discard(&mut self, constant: Value) {
-        self.facts[constant] = Fact::unknown(self.dtype(constant));
+        self.facts.set(constant, Fact::unknown(self.dtype(constant)));
         if let Some(op) = self.module.defining_op(constant) {
             self.module.erase(op);
         }
@@ -200,6 +202,6 @@ impl<'m> Builder<'m> {
             self.symbols += 1;
             *dim = Dim::symbol(self.symbols);
         }
-        self.facts[value] = fact;
+        self.facts.set(value, fact);
     }
 }
