@@ -29,7 +29,7 @@ def medians(*calls: Call, rounds: int = 15, turn: float = 0.05) -> list[float]:
     for _ in range(rounds):
         for call, own in zip(calls, times, strict=True):
             call()
-            end, taken = time.perf_counter() + turn, []
+            end, taken = time.perf_counter() + turn, list[float]()
             while not taken or time.perf_counter() < end:
                 start = time.perf_counter()
                 call()
