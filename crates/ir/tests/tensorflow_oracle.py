@@ -1,7 +1,8 @@
 """Checks our MLIR text against TensorFlow, in both directions.
 
 TensorFlow's parser must accept each file named on the command line, and those in `programs/`, which are just
-what we print. `--record` rewrites `printed_by_tensorflow.mlir`, which the Rust tests read.
+what we print, unless they use a dialect that its wheel lacks.
+`--record` rewrites `printed_by_tensorflow.mlir`, which the Rust tests read.
 """
 
 import argparse
@@ -10,6 +11,7 @@ from pathlib import Path
 import tensorflow as tf
 
 HERE = Path(__file__).parent
+OTHER_DIALECTS = {"mhlo.mlir", "runtimes.mlir", "tfrt.mlir"}
 
 
 def sample_graph() -> tf.Graph:
@@ -34,7 +36,8 @@ def main() -> None:
     if args.record:
         text = tf.mlir.experimental.convert_graph_def(sample_graph().as_graph_def(), "", show_debug_info=True)
         (HERE / "printed_by_tensorflow.mlir").write_text(text)
-    for path in [*sorted(HERE.glob("programs/*.mlir")), *args.files]:
+    programs = [path for path in sorted(HERE.glob("programs/*.mlir")) if path.name not in OTHER_DIALECTS]
+    for path in [*programs, *args.files]:
         print(path)
         tf.mlir.experimental.run_pass_pipeline(path.read_text(), "")
 

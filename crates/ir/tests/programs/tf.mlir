@@ -20,7 +20,7 @@ module attributes {tf_saved_model.semantics} {
     }) : (tensor<i32>) -> tensor<i32>
     %4:2 = tf_device.replicate([%2, %3] as %arg2: tensor<i32>, %arg0 as %arg3: tensor<i32>) {n = 2 : i32} {
       %5 = "tf_device.launch"() <{device = "core"}> ({
-        %6 = mhlo.add %arg2, %arg3 : tensor<i32>
+        %6 = "tf.AddV2"(%arg2, %arg3) : (tensor<i32>, tensor<i32>) -> tensor<i32>
         tf_device.return %6 : tensor<i32>
       }) : () -> tensor<i32>
       tf_device.return %5 : tensor<i32>
@@ -31,10 +31,8 @@ module attributes {tf_saved_model.semantics} {
     %cst = arith.constant 3 : i32
     %0 = arith.addi %cst, %cst : i32
     %1 = arith.cmpi sge, %cst, %0 : i32
-    %2 = mhlo.constant dense<2.000000e+00> : tensor<f32>
-    %3 = mhlo.convert %2 : (tensor<f32>) -> tensor<i32>
-    %4 = tensor.cast %3 : tensor<i32> to tensor<*xi32>
-    %5 = builtin.unrealized_conversion_cast to index
+    %2 = tensor.cast %arg0 : tensor<*xi32> to tensor<i32>
+    %3 = builtin.unrealized_conversion_cast to index
     return %arg0 : tensor<*xi32>
   }
 }
