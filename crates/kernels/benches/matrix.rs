@@ -78,9 +78,23 @@ fn same_window(batch: usize, side: usize, kernel: usize, stride: usize) -> Windo
 }
 
 impl Bench {
+    fn selects(&self, name: &str) -> bool {
+        self.words.is_empty() || self.words.iter().any(|word| name.contains(word))
+    }
+
+    /// Has `pack` write `len` weights, and repeats them all over the memory if they are to be cold.
+    fn pack(&mut self, name: &str, len: usize, is_cold: bool, pack: impl Fn(&[f32], &mut [f32])) {
+        if self.selects(name) {
+            let weights = self.weights.values_mut().unwrap();
+            pack(self.source.values().unwrap(), &mut weights[..len]);
+            (1..if is_cold { COLD_LEN / len } else { 1 })
+                .for_each(|copy| weights.copy_within(..len, copy * len));
+        }
+    }
+
     /// Prints and returns the microseconds on one thread and on all. `run` also gets the number of the run.
     fn time(&mut self, name: &str, products: usize, run: impl Fn(Threads, &mut Memory, usize)) -> [f64; 2] {
-        if !self.words.is_empty() && !self.words.iter().any(|word| name.contains(word)) {
+        if !self.selects(name) {
             return [0.0; 2];
         }
         let (weights, out) = (self.weights.values_mut().unwrap(), self.out.values_mut().unwrap());
@@ -119,6 +133,12 @@ impl Bench {
                 batch * window.output[1].pow(2) * outputs,
             );
             let name = format!("{model}/{batch} {side} {kernel}x{kernel}/{stride} {inputs}>{outputs}");
+            self.pack(&name, len, is_cold, |source, out| {
+                let weights = &source[..kernel * kernel * inputs.max(1) * outputs];
+                let (direct, transformed) = out.split_at_mut(direct_len);
+                conv::pack(isa, Threads::ONE, &filter, weights, None, direct);
+                winograd.iter().for_each(|way| way.pack(Threads::ONE, weights, None, transformed));
+            });
             let micros =
                 self.time(&name, out_len * kernel * kernel * inputs.max(1), |threads, memory, number| {
                     let input = &memory.source[..batch * side * side * inputs.max(1) * groups];
@@ -151,25 +171,25 @@ impl Bench {
     fn dense(&mut self, model: &str, rows: usize, layers: &[[usize; 2]], is_cold: bool) {
         for &[depth, columns] in layers {
             let (isa, len) = (self.isa, gemm::packed_len(self.isa, depth, columns));
-            self.time(
-                &format!("{model} {rows}x{depth}x{columns}"),
-                rows * depth * columns,
-                |threads, memory, number| {
-                    let packed =
-                        &memory.weights[if is_cold { number % (COLD_LEN / len) * len } else { 0 }..][..len];
-                    let epilogue = Epilogue { bias: Some(&memory.source[..columns]), ..Epilogue::default() };
-                    let a = Matrix::row_major(memory.source, rows, depth);
-                    gemm::multiply_packed(
-                        isa,
-                        threads,
-                        a,
-                        packed,
-                        columns,
-                        &epilogue,
-                        &mut memory.out[..rows * columns],
-                    );
-                },
-            );
+            let name = format!("{model} {rows}x{depth}x{columns}");
+            self.pack(&name, len, is_cold, |source, out| {
+                gemm::pack(isa, Threads::ONE, Matrix::row_major(source, depth, columns), None, out);
+            });
+            self.time(&name, rows * depth * columns, |threads, memory, number| {
+                let packed =
+                    &memory.weights[if is_cold { number % (COLD_LEN / len) * len } else { 0 }..][..len];
+                let epilogue = Epilogue { bias: Some(&memory.source[..columns]), ..Epilogue::default() };
+                let a = Matrix::row_major(memory.source, rows, depth);
+                gemm::multiply_packed(
+                    isa,
+                    threads,
+                    a,
+                    packed,
+                    columns,
+                    &epilogue,
+                    &mut memory.out[..rows * columns],
+                );
+            });
         }
     }
 
@@ -177,15 +197,15 @@ impl Bench {
     fn rectified(&mut self, rows: usize, [depth, columns]: [usize; 2]) {
         let (isa, len) = (self.isa, gemm::packed_len(self.isa, depth, columns));
         let inputs: Vec<_> = (0..(rows + 64) * depth).map(|_| (fastrand::f32() - 0.5).max(0.0)).collect();
-        self.time(
-            &format!("relu {rows}x{depth}x{columns}"),
-            rows * depth * columns,
-            |threads, memory, number| {
-                let a = Matrix::row_major(&inputs[number % 64 * depth..], rows, depth);
-                let (packed, out) = (&memory.weights[..len], &mut memory.out[..rows * columns]);
-                gemm::multiply_packed(isa, threads, a, packed, columns, &Epilogue::default(), out);
-            },
-        );
+        let name = format!("relu {rows}x{depth}x{columns}");
+        self.pack(&name, len, false, |source, out| {
+            gemm::pack(isa, Threads::ONE, Matrix::row_major(source, depth, columns), None, out);
+        });
+        self.time(&name, rows * depth * columns, |threads, memory, number| {
+            let a = Matrix::row_major(&inputs[number % 64 * depth..], rows, depth);
+            let (packed, out) = (&memory.weights[..len], &mut memory.out[..rows * columns]);
+            gemm::multiply_packed(isa, threads, a, packed, columns, &Epilogue::default(), out);
+        });
     }
 
     fn best(&mut self, rows: usize, [depth, columns]: [usize; 2], k: usize) {
@@ -255,9 +275,10 @@ fn main() {
         all_rows.iter().for_each(|&rows| bench.dense(model, rows, layers, model == "bert"));
     }
     [1, 4, 8, 16].iter().for_each(|&rows| bench.dense("few", rows, &[[1024, 4096]], true));
-    [1, 2, 32]
-        .iter()
-        .for_each(|&rows| bench.dense("lstm", rows, &[[128, 512], [256, 1024], [384, 1024]], false));
+    bench.dense("square", 1024, &[[1024, 1024]], false);
+    [1, 2, 16, 32].iter().for_each(|&rows| {
+        bench.dense("lstm", rows, &[[96, 128], [128, 512], [256, 1024], [384, 1024]], false)
+    });
     for rows in [1, 2, 16, 32, 256, 512] {
         [[512, 256], [128, 64], [1024, 1024]].into_iter().for_each(|shape| bench.rectified(rows, shape));
     }
@@ -296,7 +317,7 @@ fn main() {
             threads,
             b,
             Some(&memory.source[..512]),
-            &mut memory.weights[number % 8 * 4608 * 512..][..4608 * 512],
+            &mut memory.weights[number % 8 * 4608 * 512..][..gemm::packed_len(isa, 4608, 512)],
         );
     });
 }

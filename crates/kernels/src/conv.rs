@@ -14,7 +14,7 @@ use crate::gemm::grid::Grid;
 use crate::gemm::output::Output;
 use crate::gemm::pack::Layout;
 use crate::gemm::product::{Left, MAX_DEPTH, Product, Right};
-use crate::gemm::{Epilogue, Matrix};
+use crate::gemm::{self, Epilogue, Matrix, Packed, paired};
 use crate::window::{Window, volume};
 use crate::{Isa, Threads};
 
@@ -38,6 +38,11 @@ impl Filter {
         self.input_channels == 1 && self.groups > 1
     }
 
+    /// Whether the weights are packed as those of a plain product.
+    fn is_matrix(&self) -> bool {
+        self.groups == 1 && self.kernel == [1; 3]
+    }
+
     /// The layout of a packed matrix, and how many of them there are.
     fn layout(&self, isa: Isa) -> (Layout, usize) {
         assert!(self.groups > 0 && self.output_channels.is_multiple_of(self.groups));
@@ -53,8 +58,11 @@ impl Filter {
 }
 
 pub fn packed_len(isa: Isa, filter: &Filter) -> usize {
+    if filter.is_matrix() {
+        return gemm::packed_len(isa, filter.input_channels, filter.output_channels);
+    }
     let (layout, matrices) = filter.layout(isa);
-    layout.len() * matrices
+    layout.len().strict_mul(matrices)
 }
 
 /// Lays `weights` out for [`convolve`], each output channel's multiplied by its scale.
@@ -70,6 +78,9 @@ pub fn pack(
     assert_eq!(weights.len(), volume(&[layout.depth, filter.output_channels]));
     assert_eq!(out.len(), packed_len(isa, filter));
     let weights = Matrix::row_major(weights, layout.depth, filter.output_channels);
+    if filter.is_matrix() {
+        return gemm::pack(isa, threads, weights, channel_scale, out);
+    }
     for (group, out) in out.chunks_exact_mut(layout.len().max(1)).enumerate() {
         let columns = group * layout.columns..(group + 1) * layout.columns;
         let scale = channel_scale.map(|scale| &scale[columns.clone()]);
@@ -85,15 +96,15 @@ pub fn convolve(
     window: &Window,
     filter: &Filter,
     input: &[f32],
-    packed: &[f32],
+    mut packed: &[f32],
     epilogue: &Epilogue,
     out: &mut [f32],
 ) {
-    let (layout, matrices) = filter.layout(isa);
+    let (layout, _) = filter.layout(isa);
     let channels = volume(&[filter.input_channels, filter.groups]);
     let pixels = window.checked_pixels(input, channels, out, filter.output_channels);
-    assert_eq!((window.kernel, packed.len()), (filter.kernel, layout.len().strict_mul(matrices)));
-    let output = Output::new(out, pixels, filter.output_channels, epilogue);
+    assert_eq!((window.kernel, packed.len()), (filter.kernel, packed_len(isa, filter)));
+    let mut output = Output::new(out, pixels, filter.output_channels, epilogue);
     if pixels == 0 {
         return;
     }
@@ -103,6 +114,18 @@ pub fn convolve(
     }
     let is_pointwise = [window.kernel, window.stride, window.pad_before, window.output]
         == [[1; 3], [1; 3], [0; 3], window.input];
+    if filter.is_matrix() {
+        let weights = Packed::new(isa, layout.depth, layout.columns, packed);
+        if is_pointwise {
+            // Bands and slices of the batch keep the width, so they do not change the bits.
+            let may_pair = window.output[2] >= paired::HEIGHT;
+            // SAFETY: The lengths were checked.
+            return unsafe {
+                weights.multiply(threads, Matrix::row_major(input, pixels, channels), may_pair, output)
+            };
+        }
+        (packed, output) = (weights.panels, weights.unscaling(output));
+    }
     Grid::new(isa, threads, filter.groups, pixels, layout, epilogue).for_each(|group, rows, columns| {
         let (first_channel, mut patches) = (group * filter.input_channels, None);
         let left = if is_pointwise || layout.depth == 0 {

@@ -21,6 +21,7 @@ const CACHED_LEN: usize = 1 << 18;
 
 thread_local!(static REPEATED: Cell<Vec<f32>> = const { Cell::new(Vec::new()) });
 
+#[derive(Clone, Copy)]
 struct Depthwise<'a> {
     window: &'a Window,
     channels: usize,
@@ -89,8 +90,13 @@ impl Depthwise<'_> {
             ($taps:literal, $stride:literal) => {
                 simd.enable(
                     #[inline(always)]
-                    // SAFETY: As the caller promised.
-                    || unsafe { self.tiles::<S, $taps, $stride>(simd, tiles) },
+                    || {
+                        // With copies of its own, the compiler knows that no store changes them.
+                        let (window, epilogue, mut own) = (*self.window, *self.output.epilogue, *self);
+                        (own.window, own.output.epilogue) = (&window, &epilogue);
+                        // SAFETY: As the caller promised.
+                        unsafe { own.tiles::<S, $taps, $stride>(simd, tiles) }
+                    },
                 )
             };
         }
@@ -121,8 +127,9 @@ impl Depthwise<'_> {
                 let x = if overlaps { (tile * PIXELS).min(width - PIXELS) } else { tile * PIXELS };
                 let (pixel, pixels) = (row * width + x, PIXELS.min(width - x));
                 let first = window.coordinate(2, x, 0);
+                let lines = &lines[..];
                 let tile_at = |column: usize, rows: usize, last_lanes: usize| Tile {
-                    lines: &lines,
+                    lines,
                     first,
                     weights: self.weights.as_ptr().wrapping_add(column * all_taps),
                     place: Place { offset: pixel * channels + column, column, rows, last_lanes },
@@ -195,7 +202,12 @@ impl Depthwise<'_> {
         let (window, zero, place) = (self.window, simd.splat_f32s(0.0), &tile.place);
         let (passes, step) = if TAPS == 1 { (window.kernel[2], window.stride[2]) } else { (1, 1) };
         let inputs = (PIXELS - 1) * STRIDE + TAPS;
-        let mut sums = [[zero]; PIXELS];
+        let bias = match self.output.epilogue.bias {
+            // SAFETY: There is a bias for each column.
+            Some(bias) => unsafe { load(simd, bias.as_ptr().add(place.column), place.last_lanes) },
+            None => zero,
+        };
+        let mut sums = [[bias]; PIXELS];
         for line in tile.lines {
             for pass in 0..passes {
                 let mut taps = [zero; TAPS];
@@ -230,7 +242,7 @@ impl Depthwise<'_> {
             }
         }
         // SAFETY: As the caller promised.
-        unsafe { self.output.write(simd, place, sums, true) };
+        unsafe { self.output.write_biased(simd, place, sums, true) };
     }
 }
 
