@@ -53,12 +53,15 @@ impl Winograd {
     pub fn choose(isa: Isa, filter: &Filter, steps: [[usize; 3]; 2], size: [usize; 3]) -> Option<Self> {
         // Below this length, the transformed weights stay in a cache and add little to the model's memory.
         const CHEAP_LEN: usize = 1 << 19;
+        // Less than this is not worth the larger rounding errors, which add up from layer to layer.
+        const MIN_SAVED_CYCLES: f64 = 20_000.0;
         let cost = |way: &Self| {
             let len = way.packed_len();
             way.cycles(size) + 0.1 * len as f64 + 0.6 * len.saturating_sub(CHEAP_LEN) as f64
         };
         let best = Self::all(isa, filter, steps).min_by(|a, b| cost(a).total_cmp(&cost(b)))?;
-        (cost(&best) < 0.8 * best.direct_cycles(size)).then_some(best)
+        let direct = best.direct_cycles(size);
+        (cost(&best) < (0.8 * direct).min(direct - MIN_SAVED_CYCLES)).then_some(best)
     }
 
     fn all(isa: Isa, filter: &Filter, [stride, dilation]: [[usize; 3]; 2]) -> impl Iterator<Item = Self> {
