@@ -39,6 +39,8 @@ pub const OPTIMIZE: &[&str] = &[
     "merge-features",
     "fuse",
     "dce",
+    "fuse-attention",
+    "dce",
 ];
 
 /// These decide what runs at once.

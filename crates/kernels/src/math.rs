@@ -113,6 +113,11 @@ functions! {
         x.filled(1.0) / (exp(x ^ -0.0) + 1.0)
     }
 
+    /// `x * sigmoid(x)`, to 4 ULPs. As in that product, minus infinity gives NaN.
+    fn swish(x) {
+        x / (exp(x ^ -0.0) + 1.0)
+    }
+
     /// 8 ULPs, and never beyond ±1.
     fn erf(x) {
         // At 4.2 the quotient has passed 1, so large inputs give exactly ±1.

@@ -27,10 +27,11 @@ impl Plan {
         Self(if transform.double { plan::<f64>(transform) } else { plan::<f32>(transform) })
     }
 
-    /// Fills the rows of `out` from the starts of those of `input`, which are `stride` elements long.
+    /// Fills the rows of `out` from the starts of those of `input`, which are `stride` elements long. A real signal that is
+    /// too short is padded with zeros.
     ///
     /// # Panics
-    /// If the bytes are not aligned for their numbers, or the rows of `input` are too short.
+    /// If the bytes are not aligned for their numbers, or other rows of `input` are too short.
     pub fn run(&self, input: &[u8], stride: usize, out: &mut [u8]) {
         (self.0)(input, stride, out);
     }
@@ -59,7 +60,9 @@ fn plan<T: FftNum + Pod>(Transform { length, inverse, real, .. }: Transform) -> 
             Box::new(move |input, stride, out| {
                 let (mut signal, mut scratch) = (fft.make_input_vec(), fft.make_scratch_vec());
                 for (source, row) in rows::<T, Complex<T>>(input, stride, out, bins) {
-                    signal.copy_from_slice(&source[..length]);
+                    let (given, padding) = signal.split_at_mut(length.min(stride));
+                    given.copy_from_slice(&source[..given.len()]);
+                    padding.fill(T::zero());
                     fft.process_with_scratch(&mut signal, row, &mut scratch).expect("the planned lengths");
                 }
             })

@@ -12,6 +12,9 @@ const STEPS: usize = 4;
 /// as a network's activations shrink, and those stay in cache.
 const REACH: usize = 3 * STEPS;
 
+/// Buffers of this size are worth giving up for a larger one.
+const LARGE: usize = 2 << 20;
+
 /// Keeps the buffers of dead tensors for new ones, so that a warm request does not call the allocator.
 #[derive(Default)]
 pub struct Recycler {
@@ -76,6 +79,9 @@ impl Recycler {
         if self.free.len() <= class {
             self.free.resize_with(class + 1, Vec::new);
         }
+        // The new buffer can stand in for an idle one that is smaller, so the model need not keep both.
+        let mut smaller = class_of(LARGE).max(class.saturating_sub(REACH - 1))..class;
+        smaller.rfind(|&class| self.free[class].pop().is_some());
         let mut buffer = Buffer::zeroed(capacity_of(class))?;
         buffer.home = Some(Home { class, returned: std::sync::Arc::downgrade(&self.returned) });
         Ok(Arc::new(buffer))
@@ -142,6 +148,21 @@ mod tests {
         assert_ne!(recycler.allocate(DType::F32, &[100])?.bytes().as_ptr(), address);
         recycler.release(view);
         assert_eq!(recycler.allocate(DType::I64, &[40])?.bytes().as_ptr(), address);
+        Ok(())
+    }
+
+    #[test]
+    fn growing_activations_leave_only_the_largest_buffers() -> Result<()> {
+        let mut recycler = Recycler::default();
+        for _ in 0..3 {
+            let mut last = Tensor::default();
+            for mebibytes in [2, 3, 4, 6, 8, 8] {
+                let next = recycler.allocate(DType::U8, &[mebibytes << 20])?;
+                recycler.release(std::mem::replace(&mut last, next));
+            }
+            recycler.release(last);
+            assert_eq!(recycler.free.iter().flatten().count(), 2);
+        }
         Ok(())
     }
 

@@ -10,8 +10,9 @@ def weights(draw, *shape):
 
 
 def sequence(x, first, second, bias):
+    x = tf.tile(x, [1, 15, 1])
     y = tf.nn.relu(tf.nn.bias_add(tf.nn.conv1d(x, first, 1, "SAME"), bias) + x)
-    return tf.nn.softmax(tf.nn.conv1d(y, second, 2, "VALID") * bias)
+    return tf.nn.softmax(tf.nn.conv1d(y, second, 2, "VALID") * bias)[:, ::7]
 
 
 def reshaped(x, kernel, row, other):
@@ -25,7 +26,15 @@ def reshaped(x, kernel, row, other):
 
 
 def image(x, kernel, bias):
-    return tf.nn.silu(tf.nn.conv2d(x, kernel, 1, "SAME") + bias)
+    return tf.nn.silu(tf.nn.conv2d(tf.tile(x, [1, 4, 5, 1]), kernel, 1, "SAME") + bias)[:, ::3, ::3]
+
+
+def outliers(x, kernel):
+    return tf.nn.conv2d(tf.tile(x, [1, 4, 5, 1]), kernel, 1, "VALID")[:, :13, :13]
+
+
+def spectrogram(x):
+    return tf.abs(tf.signal.stft(x, frame_length=20, frame_step=7, fft_length=32))
 
 
 def inverted_residual(pixels, stem, expand, depthwise, project, bias):
@@ -45,8 +54,9 @@ def cases(draw):
     yield graph("image", image, x, kernel, draw(24))
     x = x.copy()
     x[0, 2, 3, 1], x[0, 9, 9, 0], x[0, 9, 1] = np.inf, np.nan, 1e9
-    yield graph("outliers", lambda x, kernel: tf.nn.conv2d(x, kernel, 1, "VALID"), x, kernel)
+    yield graph("outliers", outliers, x, kernel)
     shapes = (3, 3, 3, 8), (1, 1, 8, 24), (3, 3, 24, 1), (1, 1, 24, 8)
     filters = [weights(draw, *shape) for shape in shapes]
     pixels = draw.integers(0, 256, 2, 13, 15, 3, dtype=np.uint8)
     yield graph("inverted_residual", inverted_residual, pixels, *filters, draw(24))
+    yield graph("spectrogram", spectrogram, draw(2, 60))

@@ -1,5 +1,6 @@
 //! The passes, by name. `run` uses the very ones that are tested on text files.
 
+mod attention;
 mod buffers;
 mod cse;
 mod dataflow;
@@ -100,6 +101,11 @@ pub const PASSES: &[Pass] = &[
         name: "fuse",
         summary: "Join elementwise ops and row reductions into tile programs",
         run: fuse::run,
+    },
+    Pass {
+        name: "fuse-attention",
+        summary: "Join two products and the tile program between them",
+        run: attention::run,
     },
     Pass {
         name: "hoist-invariant-ops",

@@ -243,7 +243,11 @@ impl Task<'_> {
                         tile.pair::<true>();
                         tile.step();
                     }
-                    for _ in periods * PERIOD..depth.len() {
+                    for _ in periods * PERIOD / 2..depth.len() / 2 {
+                        tile.step();
+                        tile.step();
+                    }
+                    if depth.len() % 2 == 1 {
                         tile.step();
                     }
                 }

@@ -86,7 +86,7 @@ struct Lowering {
 pub fn lower(program: &Program, layout: Layout) -> (Vec<Node>, usize) {
     let mut lowering = Lowering { layout, nodes: Vec::new() };
     let is_packed = layout.is_flat && layout.has_gaps;
-    let mut values = Vec::new();
+    let mut values = Vec::<Value>::new();
     for (index, dtype) in program.inputs.iter().enumerate() {
         let (extent, dtype) = (layout.extent(index), dtype.storage());
         let mut node = lowering.push(Kind::Input(index), &[], dtype.size(), extent);
@@ -99,8 +99,13 @@ pub fn lower(program: &Program, layout: Layout) -> (Vec<Node>, usize) {
         values.push(match step {
             Step::Constant(dtype, bits) => lowering.constant(dtype.storage(), *bits),
             Step::Apply(operation, operands) => {
+                let gated = program.swish_operand(*operation, operands).map(|x| values[x]);
                 let operands: Vec<_> = operands.iter().map(|&operand| values[operand]).collect();
-                if *operation == Operation::Div && lowering.may_multiply(program, values.len(), operands[1]) {
+                if let Some(x @ Value { dtype: DType::F32, .. }) = gated {
+                    lowering.elementwise(Kind::Function(slices::swish), &[x], DType::F32)
+                } else if *operation == Operation::Div
+                    && lowering.may_multiply(program, values.len(), operands[1])
+                {
                     let reciprocal = lowering.apply(Operation::Reciprocal, &operands[1..]);
                     lowering.apply(Operation::Mul, &[operands[0], reciprocal])
                 } else {

@@ -53,6 +53,13 @@ impl Program {
         }
     }
 
+    /// The `x`, if this is `x * sigmoid(x)`.
+    pub(super) fn swish_operand(&self, operation: Operation, operands: &[usize]) -> Option<usize> {
+        let (Mul, &[a, b]) = (operation, operands) else { return None };
+        let is_gate = |&(x, gate): &(usize, usize)| self.source(gate) == Some((Operation::Sigmoid, &[x][..]));
+        [(a, b), (b, a)].into_iter().find(is_gate).map(|(x, _)| x)
+    }
+
     fn follows_reduction(&self, value: usize) -> bool {
         let mut follows = vec![false; self.inputs.len()];
         for value in self.inputs.len()..=value {

@@ -45,6 +45,11 @@ impl Kernel {
         Ok(shape)
     }
 
+    /// Whether the output has the shape of the first input, wherever all others broadcast to that.
+    pub fn keeps_first_shape(&self) -> bool {
+        self.unreduced & 1 == 1
+    }
+
     /// Whether the output's last axis is 1, however long the inputs' rows are.
     #[inline]
     fn ends_reduced(&self, inputs: &[&Tensor]) -> bool {

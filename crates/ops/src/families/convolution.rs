@@ -10,7 +10,7 @@ use runtime::{Frame, Kernel};
 use tensor::{DType, Result, Shape, Tensor, bail, ensure, error};
 
 use super::contraction;
-use super::join::{ConcatV2, PadV2, margins};
+use super::join::{ConcatV2, padded_with_zeros};
 use super::patches::patches;
 use super::product::{self, Finisher, Packable};
 use super::reduction::Prod;
@@ -64,12 +64,8 @@ impl Convolve {
 
     /// The sliding and the input that save a padding with zeros.
     fn without_padding(&self, b: &Builder, x: Value) -> Option<(Sliding, Value)> {
-        let (_, operands) = b.producer::<PadV2>(x)?;
-        b.fact(operands[2])
-            .constant()
-            .filter(|filler| filler.rank() == 0 && filler.bytes().iter().all(|&byte| byte == 0))?;
-        let margins = margins(b.fact(operands[1]).constant()?, self.sliding.rank()).ok()?;
-        Some((self.sliding.with_margins(&margins)?, operands[0]))
+        let (source, margins) = padded_with_zeros(b, x, self.sliding.rank())?;
+        Some((self.sliding.with_margins(&margins)?, source))
     }
 }
 

@@ -6,6 +6,7 @@ use runtime::{Frame, Kernel};
 use smallvec::{SmallVec, smallvec};
 use tensor::{DType, Result, Tensor, error};
 
+use super::repeat::Fill;
 use crate::framework::rows;
 use crate::{
     AttributeValue, Bind, Builder, Contents, Declaration, Dim, Dims, Extent, Fact, Primitive, Values, Work,
@@ -41,7 +42,7 @@ impl Primitive for Elementwise {
             (Select, &[condition, yes, no]) if scalar(condition).is_some() && same_shape(b, yes, no) => {
                 if is(condition, 0.0) { no } else { yes }
             }
-            _ => return Ok(None),
+            _ => return self.without_fill(b, operands),
         };
         Ok(Some(smallvec![simpler]))
     }
@@ -52,6 +53,36 @@ impl Primitive for Elementwise {
 
     fn bind(self, cx: &Bind) -> Result<Kernel> {
         Fused { steps: vec![Step::Apply(self.operation, (0..cx.operand_types.len()).collect())] }.bind(cx)
+    }
+}
+
+impl Elementwise {
+    /// Takes the value of a `Fill` in its place, here or in the op before, where another operand has its shape.
+    fn without_fill(&self, b: &mut Builder, operands: &[Value]) -> Result<Option<Values>> {
+        for (index, &operand) in operands.iter().enumerate() {
+            let filler = |x: Value| {
+                let value = b.producer::<Fill>(x)?.1[1];
+                let has_twin =
+                    (0..operands.len()).any(|other| other != index && same_shape(b, x, operands[other]));
+                (has_twin && b.fact(value).rank() == Some(0)).then_some(value)
+            };
+            let mut simpler = Values::from_slice(operands);
+            simpler[index] = match (filler(operand), b.producer::<Self>(operand)) {
+                (Some(value), _) => value,
+                (None, Some((op, mut inner))) if !op.operation.is_row_reduction() => {
+                    let Some((slot, value)) =
+                        inner.iter_mut().find_map(|x| filler(*x).map(|value| (x, value)))
+                    else {
+                        continue;
+                    };
+                    *slot = value;
+                    b.op(op, &inner)?
+                }
+                _ => continue,
+            };
+            return b.op_results(Self { operation: self.operation }, &simpler).map(Some);
+        }
+        Ok(None)
     }
 }
 

@@ -177,6 +177,14 @@ pub(super) fn margins(paddings: &Tensor, rank: usize) -> Result<Margins> {
     Ok(operand::sizes(paddings)?.as_chunks().0.into())
 }
 
+/// The source of `x` and its margins, if that is a padding with zeros of this rank.
+pub(super) fn padded_with_zeros(b: &Builder, x: Value, rank: usize) -> Option<(Value, Margins)> {
+    let (_, operands) = b.producer::<PadV2>(x)?;
+    let filler = b.fact(operands[2]).constant()?;
+    (filler.rank() == 0 && filler.bytes().iter().all(|&byte| byte == 0)).then_some(())?;
+    Some((operands[0], margins(b.fact(operands[1]).constant()?, rank).ok()?))
+}
+
 fn padded_shape<D: Extent>(input: &[D], margins: &Margins) -> Result<Dims<D>> {
     let pad = |(&dim, &[before, after]): (&D, &[usize; 2])| match before + after {
         0 => Ok(dim),

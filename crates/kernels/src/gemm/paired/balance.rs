@@ -6,9 +6,11 @@ use crate::gemm::output::LINE_LEN;
 use crate::gemm::pack::{Layout, ranges};
 use crate::isa::{Vectors, vectorized};
 
-/// With less, the work on each output or on each row outweighs the gain.
-const MIN_DEPTH: usize = 128;
-const MIN_COLUMNS: usize = 160;
+/// With less depth or fewer columns, the work on each output or on each row outweighs the gain. That gain is
+/// smaller with AVX2, whose 16 registers make tiles that are bound by loads.
+fn min_side(layout: Layout) -> usize {
+    if layout.lanes > 8 { 160 } else { 320 }
+}
 
 /// Sizes for which sums of fourth powers neither overflow nor vanish.
 const SIZES: std::ops::Range<f32> = 1e-6..1e6;
@@ -77,7 +79,7 @@ impl<'a> Pairing<'a> {
     /// The room that [`Self::write`] needs.
     #[inline]
     pub fn len(layout: Layout) -> usize {
-        let has_room = layout.depth >= MIN_DEPTH && layout.columns >= MIN_COLUMNS;
+        let has_room = layout.depth.min(layout.columns) >= min_side(layout);
         if has_room { LINE_LEN + 2 * lengths(layout).iter().sum::<usize>() } else { 0 }
     }
 

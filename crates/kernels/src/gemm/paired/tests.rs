@@ -47,9 +47,7 @@ fn error(a: &[f32], b: &[f32], depth: usize, out: &[f32]) -> f64 {
 #[test]
 fn small_integers_stay_exact() {
     let mut rng = Rng::with_seed(1);
-    for [rows, depth, columns] in
-        [[12, 128, 160], [13, 133, 163], [70, 290, 300], [37, 700, 177], [150, 129, 200]]
-    {
+    for [rows, depth, columns] in [[12, 320, 320], [13, 325, 323], [37, 500, 337], [150, 321, 360]] {
         let (mut a, b) = (random_values(&mut rng, rows * depth), random_values(&mut rng, depth * columns));
         // Some rows take plain steps.
         a.chunks_mut(depth).step_by(5).for_each(|row| row[..depth / 2].fill(0.0));
@@ -76,7 +74,7 @@ fn errors_are_about_those_of_plain_sums() {
         ("plain", plain, plain, true),
         ("positive rows", |rng, _, _| normal(rng).abs(), plain, true),
         ("rows of all sizes", |rng, row, _| normal(rng) * 3_f32.powi(row as i32 - 8), plain, true),
-        ("columns of all sizes", plain, |rng, _, column| normal(rng) * 0.94_f32.powi(column as i32), true),
+        ("columns of all sizes", plain, |rng, _, column| normal(rng) * 0.97_f32.powi(column as i32), true),
         ("an outlier", |rng, _, k| if k == 7 { 60.0 } else { normal(rng) }, plain, true),
         ("outliers side by side", |rng, _, k| if k < 2 { 1e3 } else { normal(rng) }, plain, false),
         (
@@ -91,7 +89,7 @@ fn errors_are_about_those_of_plain_sums() {
     let (mut rng, depth) = (Rng::with_seed(2), 512);
     for (name, left, right, is_paired) in cases {
         let a = matrix(16, depth, |row, k| left(&mut rng, row, k));
-        let b = matrix(depth, 160, |k, column| right(&mut rng, k, column));
+        let b = matrix(depth, 320, |k, column| right(&mut rng, k, column));
         for isa in pairing_sets() {
             let [plain, together] = both_ways(isa, &a, &b, depth);
             assert_eq!(plain != together, is_paired, "{isa}: {name}");
@@ -103,15 +101,15 @@ fn errors_are_about_those_of_plain_sums() {
 
 #[test]
 fn infinities_keep_to_their_rows() {
-    let (mut rng, depth) = (Rng::with_seed(3), 132);
+    let (mut rng, depth) = (Rng::with_seed(3), 330);
     let (mut a, b) =
-        (matrix(14, depth, |_, _| normal(&mut rng)), matrix(depth, 160, |_, _| normal(&mut rng)));
+        (matrix(14, depth, |_, _| normal(&mut rng)), matrix(depth, 320, |_, _| normal(&mut rng)));
     for isa in pairing_sets() {
         let [_, finite] = both_ways(isa, &a, &b, depth);
         let replaced = std::mem::replace(&mut a[5], f32::INFINITY);
         let [plain, together] = both_ways(isa, &a, &b, depth);
         a[5] = replaced;
-        assert!(together[..160] == plain[..160] && plain[0].is_infinite(), "{isa}");
-        assert!(together[160..] == finite[160..], "{isa}");
+        assert!(together[..320] == plain[..320] && plain[0].is_infinite(), "{isa}");
+        assert!(together[320..] == finite[320..], "{isa}");
     }
 }

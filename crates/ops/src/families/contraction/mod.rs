@@ -1,8 +1,10 @@
 //! Matrix products. MatMul, BatchMatMul and Einsum are one primitive, with a packed form for constant weights.
 
+mod attention;
 mod equation;
 mod strided;
 
+pub use attention::Attend;
 use equation::{Equation, Labels, is_unnamed, result_shape};
 use ir::{Attributes, Value};
 use kernels::Isa;
@@ -318,4 +320,4 @@ impl Composite for Einsum {
     }
 }
 
-family!(Contract, Linear, MatMul, BatchMatMul, BatchMatMulV2, BatchMatMulV3, Einsum);
+family!(Contract, Attend, Linear, MatMul, BatchMatMul, BatchMatMulV2, BatchMatMulV3, Einsum);

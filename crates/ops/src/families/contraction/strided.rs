@@ -1,8 +1,8 @@
 //! Runs a contraction of two run-time operands as a batch of strided matrix products.
 
-use kernels::Isa;
 use kernels::gemm::{self, BatchAxis, Batched};
 use kernels::movement::View;
+use kernels::{Isa, Threads};
 use runtime::Frame;
 use smallvec::SmallVec;
 use tensor::{DType, Result, Shape, Tensor};
@@ -26,7 +26,7 @@ const ABSENT: Axis = Axis { size: 1, strides: [0; 3] };
 pub fn contract(frame: &Frame, isa: Isa, labels: &[Labels; 3], operands: [&Tensor; 2]) -> Result<Tensor> {
     let shapes = operands.map(Tensor::shape);
     let shape = result_shape(labels, shapes)?;
-    let mut axes = loops(labels, [shapes[0], shapes[1], &shape])?;
+    let mut axes = loops(labels, [shapes[0], shapes[1], &shape], shapes.map(strides_of))?;
     let mut out = frame.allocate(operands[0].dtype(), &shape)?;
     // A letter that is repeated in the result writes only a diagonal.
     let written: usize = axes.iter().filter(|axis| axis.strides[OUT] != 0).map(|axis| axis.size).product();
@@ -50,6 +50,24 @@ pub fn contract(frame: &Frame, isa: Isa, labels: &[Labels; 3], operands: [&Tenso
         copies.into_iter().for_each(|copy| frame.release(copy));
     }
     Ok(out)
+}
+
+/// A box in an `f32` tensor, from its first element on.
+pub struct Part<'a> {
+    pub values: &'a [f32],
+    pub shape: Shape,
+    pub strides: Strides,
+}
+
+/// Contracts on the calling thread. The parts have elements, and at most one label is summed over.
+pub fn multiply_parts(isa: Isa, labels: &[Labels; 3], [a, b]: [Part; 2], out: &mut [f32]) -> Result<()> {
+    let shape = result_shape(labels, [&a.shape, &b.shape])?;
+    let mut axes = loops(labels, [&a.shape, &b.shape, &shape], [a.strides, b.strides])?;
+    merge(&mut axes);
+    as_batch(axes, [a.values, b.values], |product, [a, b]| {
+        gemm::multiply_batched(isa, Threads::ONE, product, a, b, out)
+    });
+    Ok(())
 }
 
 /// Multiplies two equal stacks of `f32` matrices, for which finding the loops would take as long as small
@@ -81,9 +99,9 @@ pub fn stacked(frame: &Frame, isa: Isa, [a, b]: [&Tensor; 2], is_transposed: boo
 }
 
 /// A loop for each label whose size is not 1: those of the result in its order, and then the summed ones.
-fn loops(labels: &[Labels; 3], shapes: [&[usize]; 3]) -> Result<Axes> {
+fn loops(labels: &[Labels; 3], shapes: [&[usize]; 3], [a, b]: [Strides; 2]) -> Result<Axes> {
     tensor::element_count(shapes[OUT])?;
-    let dense = shapes.map(strides_of);
+    let strides = [a, b, strides_of(shapes[OUT])];
     let (mut seen, mut axes) = (Labels::new(), Axes::new());
     for &label in labels.iter().rev().flatten() {
         if seen.contains(&label) {
@@ -92,7 +110,7 @@ fn loops(labels: &[Labels; 3], shapes: [&[usize]; 3]) -> Result<Axes> {
         seen.push(label);
         let stride = |tensor: usize| {
             let moves = |&axis: &usize| labels[tensor][axis] == label && shapes[tensor][axis] != 1;
-            (0..labels[tensor].len()).filter(moves).map(|axis| dense[tensor][axis] as usize).sum()
+            (0..labels[tensor].len()).filter(moves).map(|axis| strides[tensor][axis] as usize).sum()
         };
         let size = size_of(label, labels, [shapes[0], shapes[1]])?;
         axes.extend((size != 1).then(|| Axis { size, strides: std::array::from_fn(stride) }));
@@ -126,8 +144,18 @@ fn gather_depth(frame: &Frame, isa: Isa, axes: &mut Axes, index: usize, operand:
     Ok(copy)
 }
 
+fn multiply(frame: &Frame, isa: Isa, axes: Axes, operands: [&Tensor; 2], out: &mut Tensor) -> Result<()> {
+    as_batch(axes, operands, |product, [a, b]| {
+        if out.dtype() != DType::F32 {
+            return gemm::multiply_batched_any(frame.threads, product, a, b, out);
+        }
+        gemm::multiply_batched(isa, frame.threads, product, a.values()?, b.values()?, out.values_mut()?);
+        Ok(())
+    })
+}
+
 /// Picks the rows, the columns and the depth among the loops. The others become the batch.
-fn multiply(frame: &Frame, isa: Isa, mut axes: Axes, operands: [&Tensor; 2], out: &mut Tensor) -> Result<()> {
+fn as_batch<T: Copy, R>(mut axes: Axes, operands: [T; 2], multiply: impl FnOnce(&Batched, [T; 2]) -> R) -> R {
     // The columns must be contiguous in the result, so the operand that they come from goes on the right.
     let columns_from =
         |operand: usize| move |axis: &Axis| axis.strides[OUT] == 1 && axis.strides[1 - operand] == 0;
@@ -156,16 +184,5 @@ fn multiply(frame: &Frame, isa: Isa, mut axes: Axes, operands: [&Tensor; 2], out
         out_row_stride: rows.strides[OUT].max(columns.size),
         batch: &batch,
     };
-    if out.dtype() != DType::F32 {
-        return gemm::multiply_batched_any(frame.threads, &product, operands[a], operands[b], out);
-    }
-    gemm::multiply_batched(
-        isa,
-        frame.threads,
-        &product,
-        operands[a].values()?,
-        operands[b].values()?,
-        out.values_mut()?,
-    );
-    Ok(())
+    multiply(&product, [operands[a], operands[b]])
 }

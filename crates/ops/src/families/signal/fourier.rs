@@ -9,9 +9,10 @@ use tensor::{DType, Result, Shape, Tensor, bail, ensure};
 
 use super::Recent;
 use crate::families::complex::part_type_of;
+use crate::families::join::padded_with_zeros;
 use crate::framework::layout;
 use crate::framework::operand::sizes;
-use crate::{Bind, Builder, Dim, Extent, Fact, Primitive};
+use crate::{Bind, Builder, Dim, Extent, Fact, Primitive, Values};
 
 macro_rules! transforms {
     ($($axes:literal: $forward:ident, $inverse:ident, $real:ident, $real_inverse:ident;)*) => {formulas! {$(
@@ -34,19 +35,35 @@ transforms! {
 }
 
 fn transform(b: &mut Builder, axes: usize, inverse: bool, operands: &[Value], dtype: DType) -> Result<Value> {
-    b.op(Fourier { axes, inverse, dtype }, operands)
+    b.op(Fourier { axes, inverse, dtype, pads: false }, operands)
 }
 
 op! {
     /// A real signal has one operand of `lengths`, to which the input is cropped. A complex one has none.
     primitive ff.Fourier(input: T, lengths: [int32; N]) -> (output: dtype);
-    attrs { axes: usize, inverse: bool, dtype: DType }
+    attrs {
+        axes: usize,
+        inverse: bool,
+        dtype: DType,
+        /// Whether a real signal that is too short along its last axis is padded with zeros, and not refused.
+        pads: bool = false,
+    }
 }
 
 impl Fourier {
     /// The sizes that a real transform reads and writes along its last axis.
     fn ends(&self, length: usize) -> [usize; 2] {
         if self.inverse { [length / 2 + 1, length] } else { [length, length.min(length / 2 + 1)] }
+    }
+
+    /// The signal, if the input only pads its rows with zeros to the transform's length.
+    fn unpadded(&self, b: &Builder, operands: &[Value]) -> Option<Value> {
+        let (&[x, lengths], 1, false) = (operands, self.axes, self.inverse) else { return None };
+        let (signal, margins) = padded_with_zeros(b, x, b.fact(x).rank()?)?;
+        let (&[0, after], outer) = margins.split_last()? else { return None };
+        let own = b.fact(signal).dims()?.last()?.known().filter(|&own| own > 0)?;
+        let is_whole = b.fact(lengths).integers()?[..] == [own.checked_add(after)? as i64];
+        (is_whole && outer.iter().all(|&margin| margin == [0, 0])).then_some(signal)
     }
 
     fn run(&self, frame: &mut Frame, isa: Isa, plans: &Recent<Transform, Plan>) -> Result<()> {
@@ -69,6 +86,9 @@ impl Fourier {
             shape[first..].copy_from_slice(&lengths);
             length = shape[last];
             [read[last], shape[last]] = self.ends(length);
+            if self.pads && !self.inverse {
+                read[last] = read[last].min(x.shape()[last]);
+            }
             let suffices = x.shape().iter().zip(&read).all(|(&has, &needs)| has == 0 || has >= needs);
             ensure!(suffices, "fft_length {lengths:?} needs shape {read:?} or more, got {:?}", x.shape());
         }
@@ -139,6 +159,11 @@ impl Primitive for Fourier {
             }
         }
         results[0].set_shape(dims)
+    }
+
+    fn simplify(&self, b: &mut Builder, operands: &[Value]) -> Result<Option<Values>> {
+        let Some(signal) = self.unpadded(b, operands) else { return Ok(None) };
+        b.op_results(Self { pads: true, ..*self }, &[signal, operands[1]]).map(Some)
     }
 
     fn bind(self, &Bind { isa, operand_types, .. }: &Bind) -> Result<Kernel> {
