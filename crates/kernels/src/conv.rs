@@ -14,7 +14,7 @@ use crate::gemm::grid::Grid;
 use crate::gemm::output::Output;
 use crate::gemm::pack::Layout;
 use crate::gemm::product::{Left, MAX_DEPTH, Product, Right};
-use crate::gemm::{self, Epilogue, Matrix, Packed, paired};
+use crate::gemm::{self, Epilogue, Matrix};
 use crate::window::{Window, volume};
 use crate::{Isa, Threads};
 
@@ -38,7 +38,7 @@ impl Filter {
         self.input_channels == 1 && self.groups > 1
     }
 
-    /// Whether the weights are packed as those of a plain product.
+    /// Whether the weights are packed as those of a plain product, which starts with the same panels.
     fn is_matrix(&self) -> bool {
         self.groups == 1 && self.kernel == [1; 3]
     }
@@ -96,7 +96,7 @@ pub fn convolve(
     window: &Window,
     filter: &Filter,
     input: &[f32],
-    mut packed: &[f32],
+    packed: &[f32],
     epilogue: &Epilogue,
     out: &mut [f32],
 ) {
@@ -104,27 +104,19 @@ pub fn convolve(
     let channels = volume(&[filter.input_channels, filter.groups]);
     let pixels = window.checked_pixels(input, channels, out, filter.output_channels);
     assert_eq!((window.kernel, packed.len()), (filter.kernel, packed_len(isa, filter)));
-    let mut output = Output::new(out, pixels, filter.output_channels, epilogue);
+    let is_pointwise = [window.kernel, window.stride, window.pad_before, window.output]
+        == [[1; 3], [1; 3], [0; 3], window.input];
+    if is_pointwise && filter.is_matrix() {
+        let pixels = Matrix::row_major(input, pixels, channels);
+        return gemm::multiply_packed(isa, threads, pixels, packed, filter.output_channels, epilogue, out);
+    }
+    let output = Output::new(out, pixels, filter.output_channels, epilogue);
     if pixels == 0 {
         return;
     }
     if filter.is_depthwise() {
         // SAFETY: The lengths were checked.
         return unsafe { depthwise::convolve(isa, threads, window, filter, input, packed, output) };
-    }
-    let is_pointwise = [window.kernel, window.stride, window.pad_before, window.output]
-        == [[1; 3], [1; 3], [0; 3], window.input];
-    if filter.is_matrix() {
-        let weights = Packed::new(isa, layout.depth, layout.columns, packed);
-        if is_pointwise {
-            // Bands and slices of the batch keep the width, so they do not change the bits.
-            let may_pair = window.output[2] >= paired::HEIGHT;
-            // SAFETY: The lengths were checked.
-            return unsafe {
-                weights.multiply(threads, Matrix::row_major(input, pixels, channels), may_pair, output)
-            };
-        }
-        (packed, output) = (weights.panels, weights.unscaling(output));
     }
     Grid::new(isa, threads, filter.groups, pixels, layout, epilogue).for_each(|group, rows, columns| {
         let (first_channel, mut patches) = (group * filter.input_channels, None);

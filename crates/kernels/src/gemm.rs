@@ -1,18 +1,17 @@
 //! The matrix engine, under products and convolutions.
 //!
 //! `pack` lays weights out in panels, `grid` divides a product between threads, `product` cuts a thread's
-//! part into blocks that fit its cache, and `tile` multiplies in registers. Neither the threads nor the values of
-//! other rows change an output's bits.
+//! part into blocks that fit its cache, and `tile` multiplies in registers. Each output is summed in an order
+//! that depends only on the weights' shape, so neither the threads nor the other rows change its bits.
 //!
-//! `sparse` skips the zeros of the left operand, `paired` saves multiplications where there are many rows,
-//! `vectors` takes batches of single rows, and `best` finds the highest scores without computing the others.
+//! `sparse` skips the zeros of the left operand, `vectors` takes batches of single rows, and `best` finds the
+//! highest scores without computing the others.
 
 mod batched;
 pub mod best;
 pub(crate) mod grid;
 pub(crate) mod output;
 pub(crate) mod pack;
-pub(crate) mod paired;
 mod plain;
 pub(crate) mod product;
 mod sparse;
@@ -31,7 +30,6 @@ use crate::{Block, Isa, Threads};
 use grid::Grid;
 use output::{LINE_LEN, Output};
 use pack::Layout;
-use paired::Pairing;
 use product::{Left, MAX_DEPTH, Product, Right, multiply_one_strip};
 use tile::HEIGHT;
 
@@ -97,22 +95,16 @@ pub struct Epilogue<'a> {
     pub finish: Option<&'a (dyn Fn(Block) + Sync)>,
 }
 
-/// The length of a `depth` by `columns` matrix once it is packed: its panels, a line that tells whether they are
-/// finite, and what pairing needs.
+/// The length of a `depth` by `columns` matrix once it is packed. A last line tells whether it is finite.
 pub fn packed_len(isa: Isa, depth: usize, columns: usize) -> usize {
-    let layout = Layout::for_product(isa, depth, columns);
-    layout.len() + LINE_LEN + Pairing::len(layout)
+    Layout::for_product(isa, depth, columns).len() + LINE_LEN
 }
 
 /// Lays `b` out for [`multiply_packed`], which is fastest if `out` starts on a cache line.
 pub fn pack(isa: Isa, threads: Threads, b: Matrix, column_scale: Option<&[f32]>, out: &mut [f32]) {
     b.assert_in_bounds();
-    assert_eq!(out.len(), packed_len(isa, b.rows, b.columns));
-    let layout = Layout::for_product(isa, b.rows, b.columns);
-    let (panels, rest) = out.split_at_mut(layout.len());
-    let (flag, pairing) = rest.split_at_mut(LINE_LEN);
-    flag.fill(layout.pack(isa, threads, b, column_scale, panels).into());
-    Pairing::write(isa, layout, panels, pairing);
+    let (panels, flag) = out.split_at_mut(out.len() - LINE_LEN);
+    flag.fill(Layout::for_product(isa, b.rows, b.columns).pack(isa, threads, b, column_scale, panels).into());
 }
 
 /// Writes the row-major product of `a` and a matrix that was packed for the same `isa`.
@@ -125,77 +117,24 @@ pub fn multiply_packed(
     epilogue: &Epilogue,
     out: &mut [f32],
 ) {
+    let layout = Layout::for_product(isa, a.columns, columns);
+    a.assert_in_bounds();
+    let (packed, flag) = packed.split_at(layout.len());
+    assert_eq!(flag.len(), LINE_LEN);
     let output = Output::new(out, a.rows, columns, epilogue);
-    // SAFETY: The output has these rows and columns.
-    unsafe {
-        Packed::new(isa, a.columns, columns, packed).multiply(threads, a, a.rows >= paired::MIN_ROWS, output)
+    // Zero times infinity is NaN, so only finite weights may be skipped.
+    if sparse::pays(isa, a, layout) && flag[0] != 0.0 {
+        // SAFETY: The lengths were checked.
+        return unsafe { sparse::multiply(isa, threads, a, packed, layout, output) };
     }
-}
-
-/// The parts of what [`pack`] writes.
-#[derive(Clone, Copy)]
-pub(crate) struct Packed<'a> {
-    isa: Isa,
-    layout: Layout,
-    pub panels: &'a [f32],
-    is_finite: bool,
-    pairing: Option<Pairing<'a>>,
-}
-
-impl<'a> Packed<'a> {
-    #[inline]
-    pub fn new(isa: Isa, depth: usize, columns: usize, packed: &'a [f32]) -> Self {
-        let layout = Layout::for_product(isa, depth, columns);
-        let (panels, rest) = packed.split_at(layout.len());
-        assert_eq!(rest.len(), LINE_LEN + Pairing::len(layout));
-        Self {
-            isa,
-            layout,
-            panels,
-            is_finite: rest[0] != 0.0,
-            pairing: Pairing::read(layout, &rest[LINE_LEN..]),
-        }
+    let grid = Grid::new(isa, threads, 1, a.rows, layout, epilogue);
+    if grid.is_one_task() && (1..=HEIGHT).contains(&a.rows) && a.column_stride == 1 && a.columns <= MAX_DEPTH
+    {
+        // SAFETY: The lengths were checked.
+        return unsafe { multiply_one_strip(isa, a, packed, layout, output) };
     }
-
-    /// `output`, made to undo the scaling of the panels' columns.
-    #[inline]
-    pub fn unscaling(&self, mut output: Output<'a>) -> Output<'a> {
-        output.scales = self.pairing.map(|pairing| pairing.scales);
-        output
-    }
-
-    /// # Safety
-    /// `output` must have the rows of `a` and the columns of the weights.
-    #[inline(always)]
-    pub unsafe fn multiply(&self, threads: Threads, a: Matrix, may_pair: bool, output: Output<'a>) {
-        let (Self { isa, layout, panels, .. }, output) = (*self, self.unscaling(output));
-        a.assert_in_bounds();
-        assert_eq!(a.columns, layout.depth);
-        let product = || Product {
-            isa,
-            layout,
-            left: Left::Matrix(a),
-            right: Right::Packed(panels),
-            output,
-            first_column: 0,
-        };
-        // SAFETY: The lengths were checked, and the grid gives each output to one task.
-        unsafe {
-            if let Some(pairing) = self.pairing.filter(|_| may_pair && a.column_stride == 1) {
-                return paired::multiply(threads, &product(), a, panels, pairing);
-            }
-            // Zero times infinity is NaN, so only finite weights may be skipped.
-            if sparse::pays(isa, a, layout) && self.is_finite {
-                return sparse::multiply(threads, &product(), a, panels);
-            }
-            let grid = Grid::new(isa, threads, 1, a.rows, layout, output.epilogue);
-            let is_one_strip =
-                (1..=HEIGHT).contains(&a.rows) && a.column_stride == 1 && a.columns <= MAX_DEPTH;
-            if grid.is_one_task() && is_one_strip {
-                return multiply_one_strip(isa, a, panels, layout, output);
-            }
-            let product = product();
-            grid.for_each(|_, rows, columns| product.compute(rows, columns));
-        }
-    }
+    let (left, right) = (Left::Matrix(a), Right::Packed(packed));
+    let product = Product { isa, layout, left, right, output, first_column: 0 };
+    // SAFETY: The lengths were checked, and the grid gives each output to one task.
+    grid.for_each(|_, rows, columns| unsafe { product.compute(rows, columns) });
 }

@@ -134,26 +134,6 @@ impl Isa {
         with_vectors!(self, simd => simd.enable(body))
     }
 
-    /// Whether additions have units of their own beside those for FMA, as on AMD's cores from Zen 3 on. Tests take
-    /// that for granted, so that any machine runs the kernels that gain by it.
-    pub(crate) fn has_spare_adders(self) -> bool {
-        match self.0 {
-            #[cfg(target_arch = "x86_64")]
-            Set::Avx512(_) | Set::Avx2(_) => {
-                static IS_ZEN_3: once_cell::race::OnceBool = once_cell::race::OnceBool::new();
-                let is_zen_3 = || {
-                    let cpu = raw_cpuid::CpuId::new();
-                    cpu.get_vendor_info().is_some_and(|vendor| vendor.as_str() == "AuthenticAMD")
-                        && cpu.get_feature_info().is_some_and(|info| info.family_id() >= 0x19)
-                };
-                cfg!(test) || IS_ZEN_3.get_or_init(is_zen_3)
-            }
-            #[cfg(test)]
-            Set::Emulated => true,
-            _ => false,
-        }
-    }
-
     /// For kernels that have too little side by side to fill wider vectors.
     pub(crate) fn at_most_256_bits(self) -> Self {
         match self.0 {
@@ -206,13 +186,6 @@ pub(crate) trait Vectors: Simd {
     #[inline(always)]
     fn fma(self, a: Self::f32s, b: Self::f32s, c: Self::f32s) -> Self::f32s {
         self.add_f32s(self.mul_f32s(a, b), c)
-    }
-
-    /// `sum ± a * b`, in the register of `sum`. Given the choice, the compiler overwrites a factor that is used only
-    /// once, and then spills registers to bring the sums back to theirs.
-    #[inline(always)]
-    fn accumulate<const NEGATED: bool>(self, sum: Self::f32s, a: Self::f32s, b: Self::f32s) -> Self::f32s {
-        self.fma(if NEGATED { self.neg_f32s(a) } else { a }, b, sum)
     }
 
     /// `low` where `x` is less, and else `x`, also if either is NaN.
@@ -340,28 +313,8 @@ macro_rules! hardware_methods {
 /// The minimum and maximum of x86 return their second operand unless the first one wins.
 #[cfg(target_arch = "x86_64")]
 macro_rules! x86_methods {
-    ($features:literal, $vector:ident, $class:ident) => {
+    () => {
         hardware_methods!();
-
-        #[inline(always)]
-        fn accumulate<const NEGATED: bool>(self, sum: Self::f32s, a: Self::f32s, b: Self::f32s) -> Self::f32s {
-            use std::arch::{asm, x86_64::$vector};
-            #[inline]
-            #[target_feature(enable = $features)]
-            fn accumulate<const NEGATED: bool>(mut sum: $vector, a: $vector, b: $vector) -> $vector {
-                // SAFETY: The instructions touch only these registers.
-                unsafe {
-                    if NEGATED {
-                        asm!("vfnmadd231ps {}, {}, {}", inout($class) sum, in($class) a, in($class) b, options(nostack, preserves_flags));
-                    } else {
-                        asm!("vfmadd231ps {}, {}, {}", inout($class) sum, in($class) a, in($class) b, options(nostack, preserves_flags));
-                    }
-                }
-                sum
-            }
-            // SAFETY: `self` proves that the CPU has the features.
-            pulp::cast(unsafe { accumulate::<NEGATED>(pulp::cast(sum), pulp::cast(a), pulp::cast(b)) })
-        }
 
         #[inline(always)]
         fn at_least(self, x: Self::f32s, low: Self::f32s) -> Self::f32s {
@@ -384,7 +337,7 @@ macro_rules! x86_methods {
 
 #[cfg(target_arch = "x86_64")]
 impl Vectors for pulp::x86::V4 {
-    x86_methods!("avx512f", __m512, zmm_reg);
+    x86_methods!();
 
     #[inline(always)]
     fn nonzero_lanes(self, x: Self::f32s) -> u32 {
@@ -421,7 +374,7 @@ impl Vectors for pulp::x86::V4 {
 /// Keeps the default `store_first`, because AVX2's masked store takes some 20 cycles on AMD.
 #[cfg(target_arch = "x86_64")]
 impl Vectors for pulp::x86::V3 {
-    x86_methods!("avx,fma", __m256, ymm_reg);
+    x86_methods!();
 
     #[inline(always)]
     fn nonzero_lanes(self, x: Self::f32s) -> u32 {

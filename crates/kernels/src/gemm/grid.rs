@@ -128,6 +128,6 @@ impl Grid {
     }
 }
 
-pub(super) fn gcd(a: usize, b: usize) -> usize {
+fn gcd(a: usize, b: usize) -> usize {
     if b == 0 { a } else { gcd(b, a % b) }
 }

@@ -17,8 +17,6 @@ pub(crate) struct Output<'a> {
     start: *mut f32,
     pub row_stride: usize,
     pub epilogue: &'a Epilogue<'a>,
-    /// A factor for each column, which comes before the epilogue.
-    pub(super) scales: Option<&'a [f32]>,
     matrix: PhantomData<&'a mut [f32]>,
 }
 
@@ -96,14 +94,14 @@ impl<'a> Output<'a> {
         assert_eq!(Some(out.len()), rows.checked_mul(columns));
         assert!(epilogue.bias.is_none_or(|bias| bias.len() == columns));
         assert!(epilogue.residual.is_none_or(|residual| residual.len() == out.len()));
-        Self { start: out.as_mut_ptr(), row_stride: columns, epilogue, scales: None, matrix: PhantomData }
+        Self { start: out.as_mut_ptr(), row_stride: columns, epilogue, matrix: PhantomData }
     }
 
     /// A matrix without an epilogue.
     #[inline]
     pub fn strided(out: &'a mut [f32], row_stride: usize) -> Self {
         let epilogue = &Epilogue { bias: None, residual: None, clamp: None, finish: None };
-        Self { start: out.as_mut_ptr(), row_stride, epilogue, scales: None, matrix: PhantomData }
+        Self { start: out.as_mut_ptr(), row_stride, epilogue, matrix: PhantomData }
     }
 
     /// The matrix that starts `offset` values later.
@@ -149,7 +147,7 @@ impl<'a> Output<'a> {
         });
     }
 
-    /// Stores `sums`, and first applies scales, bias, residual and clamp if they are `complete`.
+    /// Stores `sums`, and first applies bias, residual and clamp if they are `complete`.
     ///
     /// # Safety
     /// The place must lie in the matrix, and no other thread may use it.
@@ -161,16 +159,6 @@ impl<'a> Output<'a> {
         mut sums: [[S::f32s; V]; R],
         complete: bool,
     ) {
-        if complete && let Some(scales) = self.scales {
-            for vector in 0..V {
-                // SAFETY: The scales are padded to whole vectors.
-                let scale =
-                    unsafe { load(simd, scales.as_ptr().add(place.column + vector * S::LANES), S::LANES) };
-                for row in &mut sums {
-                    row[vector] = simd.mul_f32s(row[vector], scale);
-                }
-            }
-        }
         if complete && let Some(bias) = self.epilogue.bias {
             for vector in 0..V {
                 let lanes = if vector + 1 == V { place.last_lanes } else { S::LANES };

@@ -10,7 +10,7 @@ use std::ops::Range;
 use super::Matrix;
 use super::output::{Output, Place, load, prefetch};
 use super::pack::Layout;
-use super::product::{Product, turns_back};
+use super::product::{Left, Product, Right, turns_back};
 use super::tile::panel_vectors;
 use crate::isa::{Vectors, vectorized};
 use crate::scratch::with_scratch;
@@ -49,16 +49,6 @@ fn nonzero<S: Vectors>(simd: S, values: &[f32]) -> u64 {
     mask
 }
 
-#[inline(always)]
-pub(super) fn count_nonzero<S: Vectors>(simd: S, values: &[f32]) -> usize {
-    let (vectors, rest) = S::as_simd_f32s(values);
-    let mut count = rest.iter().filter(|&&value| value != 0.0).count();
-    for &vector in vectors {
-        count += simd.nonzero_lanes(vector).count_ones() as usize;
-    }
-    count
-}
-
 /// Whether [`multiply`] takes these operands, and is likely to beat the dense product.
 #[inline]
 pub(super) fn pays(isa: Isa, a: Matrix, layout: Layout) -> bool {
@@ -68,16 +58,41 @@ pub(super) fn pays(isa: Isa, a: Matrix, layout: Layout) -> bool {
     }
     let (samples, mut count) = (a.rows.min(SAMPLES), 0);
     vectorized!(isa, simd => for sample in 0..samples {
-        count += count_nonzero(simd, a.row(sample * a.rows / SAMPLES));
+        for values in a.row(sample * a.rows / SAMPLES).chunks(64) {
+            count += nonzero(simd, values).count_ones() as usize;
+        }
     });
     // One row is bound by loads either way, while many would share them in a dense tile.
     count * 16 <= samples * layout.depth * if a.rows == 1 { 12 } else { 9 }
 }
 
 /// # Safety
-/// [`pays`] must hold, and the product must be that of `a` and the finite `panels`.
-pub(super) unsafe fn multiply(threads: Threads, product: &Product, a: Matrix, panels: &[f32]) {
-    let (layout, width) = (product.layout, VECTORS * product.layout.lanes);
+/// [`pays`] must hold, and `packed` and `output` must fit `a` and the layout.
+pub(super) unsafe fn multiply(
+    isa: Isa,
+    threads: Threads,
+    a: Matrix,
+    packed: &[f32],
+    layout: Layout,
+    output: Output,
+) {
+    let (left, right, width) = (Left::Matrix(a), Right::Packed(packed), VECTORS * layout.lanes);
+    let dense = Product { isa, layout, left, right, output, first_column: 0 };
+    let task = |rows: Range<usize>, columns: Range<usize>| {
+        let rest = columns.end - columns.len() % width;
+        let task = Task { a, packed, layout, output, rows: rows.clone(), columns: columns.start..rest };
+        with_scratch(&MASKS, 2 * rows.len() * layout.depth.div_ceil(48), |masks| {
+            // SAFETY: Each output is given to one task.
+            vectorized!(isa, simd => unsafe { task.run(simd, bytemuck::cast_slice_mut(masks)) });
+        });
+        // SAFETY: As above, and a tile's width is a multiple of a panel's.
+        unsafe {
+            output.finish(rows.clone(), columns.start..rest);
+            if rest < columns.end {
+                dense.compute(rows, rest..columns.end);
+            }
+        }
+    };
     let nanos = (a.rows + 3).saturating_mul(layout.len()) / (10 * layout.lanes);
     let (tiles, threads_worth) = (layout.columns / width, threads.count().min(nanos / MIN_TASK_NANOS).max(1));
     let (row_parts, column_parts) = match a.rows.div_ceil(MAX_ROWS) {
@@ -90,36 +105,8 @@ pub(super) unsafe fn multiply(threads: Threads, product: &Product, a: Matrix, pa
         |part: usize| if part == column_parts { layout.columns } else { part * tiles / column_parts * width };
     threads.for_each(row_parts * column_parts, |index| {
         let (row_part, column_part) = (index % row_parts, index / row_parts);
-        let (rows, columns) =
-            (row(row_part)..row(row_part + 1), column(column_part)..column(column_part + 1));
-        // SAFETY: As the caller promised, and each output is given to one task.
-        unsafe { compute(product, a, panels, rows, columns) };
+        task(row(row_part)..row(row_part + 1), column(column_part)..column(column_part + 1));
     });
-}
-
-/// # Safety
-/// As [`multiply`] and [`Product::compute`].
-pub(super) unsafe fn compute(
-    product: &Product,
-    a: Matrix,
-    packed: &[f32],
-    rows: Range<usize>,
-    columns: Range<usize>,
-) {
-    let Product { isa, layout, output, .. } = *product;
-    let rest = columns.end - columns.len() % (VECTORS * layout.lanes);
-    let task = Task { a, packed, layout, output, rows: rows.clone(), columns: columns.start..rest };
-    with_scratch(&MASKS, 2 * rows.len() * layout.depth.div_ceil(48), |masks| {
-        // SAFETY: As the caller promised.
-        vectorized!(isa, simd => unsafe { task.run(simd, bytemuck::cast_slice_mut(masks)) });
-    });
-    // SAFETY: As above, and a tile's width is a multiple of a panel's.
-    unsafe {
-        output.finish(rows.clone(), columns.start..rest);
-        if rest < columns.end {
-            product.compute(rows, rest..columns.end);
-        }
-    }
 }
 
 struct Task<'a> {

@@ -225,8 +225,8 @@ fn single_rows_meet_interleaved_matrices() {
 #[test]
 fn neither_threads_nor_other_rows_change_a_result() {
     let mut rng = Rng::with_seed(3);
-    for (depth, columns) in [(1500, 330), (1500, 2)] {
-        let data: Vec<f32> = (0..depth * 330).map(|_| rng.f32() - 0.5).collect();
+    for (depth, columns) in [(1500, 150), (1500, 2)] {
+        let data: Vec<f32> = (0..depth * 150).map(|_| rng.f32() - 0.5).collect();
         let b = Matrix::row_major(&data, depth, columns);
         for (isa, threads) in setups() {
             let multiply = |threads, rows| {
@@ -239,11 +239,7 @@ fn neither_threads_nor_other_rows_change_a_result() {
                     &Epilogue::default(),
                 )
             };
-            assert!(multiply(threads, 11)[..columns] == multiply(Threads::ONE, 1), "{isa} {threads:?}");
-            assert!(
-                multiply(threads, 40)[..columns] == multiply(Threads::ONE, 12)[..columns],
-                "{isa} {threads:?}"
-            );
+            assert!(multiply(threads, 40)[..columns] == multiply(Threads::ONE, 1), "{isa} {threads:?}");
         }
     }
 }
