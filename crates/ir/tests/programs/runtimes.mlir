@@ -25,4 +25,8 @@ module {
     tfrt_fallback_sync.set_resource %3 {index = 0 : i64}
     return
   }
+  func.func private @ranked(%arg0: tensor<*xi32>) -> tensor<i32> {
+    %0 = tensor.cast %arg0 : tensor<*xi32> to tensor<i32>
+    return %0 : tensor<i32>
+  }
 }

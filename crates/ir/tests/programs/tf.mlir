@@ -31,8 +31,7 @@ module attributes {tf_saved_model.semantics} {
     %cst = arith.constant 3 : i32
     %0 = arith.addi %cst, %cst : i32
     %1 = arith.cmpi sge, %cst, %0 : i32
-    %2 = tensor.cast %arg0 : tensor<*xi32> to tensor<i32>
-    %3 = builtin.unrealized_conversion_cast to index
+    %2 = builtin.unrealized_conversion_cast to index
     return %arg0 : tensor<*xi32>
   }
 }
