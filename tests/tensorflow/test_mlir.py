@@ -129,6 +129,8 @@ def test_each_op_keeps_its_attributes(family, tmp_path):
             for stage in ["tf-executor", "tf"]:
                 for copy in exported(model, tmp_path, stage, signatures, is_readable):
                     assert outcome(copy.signatures["case"], inputs) == expected, stage
+            if 'api_preferred_device = "GPU"' in text and 'api_preferred_device = "CPU"' not in text:
+                continue  # TensorFlow's import has dropped the CPU function, which no node calls.
             printed = written(tmp_path, text)
             assert outcome(printed.function(inputs, case["fetches"]), inputs) == expected
         except (AssertionError, ferroflow.Error, tf.errors.OpError) as error:

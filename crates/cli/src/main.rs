@@ -13,6 +13,8 @@ mod summary;
 mod terminal;
 mod workload;
 
+use std::env;
+use std::path::Path;
 use std::process::ExitCode;
 
 use clap::Parser;
@@ -36,11 +38,17 @@ enum Command {
     Opt(opt::Args),
     /// Run the functions of a TFRT program
     Exec(exec::Args),
+    /// Serve models over gRPC and REST, as TF Serving does
+    Serve(server::Args),
     /// List the supported ops
     Ops,
 }
 
 fn main() -> ExitCode {
+    let mut words = env::args_os();
+    if words.next().is_some_and(|program| Path::new(&program).ends_with(server::UPSTREAM_NAME)) {
+        return server::run_as_upstream(words);
+    }
     let report = match Command::parse() {
         Command::Run(args) => run::run(&args),
         Command::Show(args) => show::show(&args),
@@ -49,6 +57,7 @@ fn main() -> ExitCode {
         Command::Export(args) => export::export(&args),
         Command::Opt(args) => opt::opt(&args),
         Command::Exec(args) => exec::exec(args),
+        Command::Serve(args) => server::serve(args).map(|()| String::new()),
         Command::Ops => Ok(terminal::lines(ferroflow::supported_ops().into_iter().map(String::from))),
     };
     match report.and_then(|report| terminal::print(&report)) {

@@ -3,13 +3,13 @@
 use std::path::Path;
 use std::sync::{Arc, PoisonError};
 
-use compiler::import::{self, Cut, FrontEnd, Loading, Step, Unsupported};
+use compiler::import::{self, Cut, FrontEnd, Loading, Origin, Step, Unsupported};
 use compiler::passes::{self, Access, Assumed, Context};
 use compiler::{Weights, pipeline};
 use formats::{Checkpoint, Files, Graph, Saver};
 use hashbrown::HashSet;
 use runtime::Resources;
-use tensor::{Error, Result, Tensor, error};
+use tensor::{Code, Error, Result, Tensor, error};
 
 use crate::source::{Program, Source};
 
@@ -72,6 +72,20 @@ impl Source {
             .filter(|name| pending.remove(*name))
             .for_each(|name| self.state.resources.adopt(&sandbox, name));
         Ok(())
+    }
+
+    /// Takes from the files all that the cut needs. What is wrong with the graph itself is left to its calls.
+    pub fn read_resources(&self, cut: &Cut) -> Result<()> {
+        let Some(Ok(names)) = self.saved_model().map(|model| import::resources(&model.graph, cut)) else {
+            return Ok(());
+        };
+        for name in &names {
+            if let Some(Origin::Checkpoint { .. }) = self.state.loading.origins.get(name) {
+                self.state.resources.variable(name).read()?;
+            }
+        }
+        self.load_for(cut)
+            .or_else(|error| if error.code() == Code::Unimplemented { Ok(()) } else { Err(error) })
     }
 
     /// The model's save op writes into a folder of its own, so it can touch nothing beside the checkpoint.

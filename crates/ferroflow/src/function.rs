@@ -24,7 +24,6 @@ pub struct TensorSpec {
     pub shape: PartialShape,
     /// The value of an input that a call leaves out.
     pub default: Option<Tensor>,
-    /// The graph's tensor, such as `x:0`.
     pub(crate) tensor: String,
 }
 
@@ -36,6 +35,11 @@ impl fmt::Display for TensorSpec {
 }
 
 impl TensorSpec {
+    /// The graph's tensor, such as `x:0`.
+    pub fn tensor(&self) -> &str {
+        &self.tensor
+    }
+
     /// An input as the declared type, which it must have unless it holds the integers of a quantized one.
     fn admit(&self, input: &Tensor) -> Result<Tensor> {
         let (dtype, given) = (self.feed_type()?, input.dtype());
@@ -130,6 +134,22 @@ impl Function {
             let cut = self.cut(&shapes)?;
             self.inner.source.front_end().import(&cut).and_then(|_| self.inner.source.load_for(&cut))
         }
+    }
+
+    /// Compiles now for the shapes that `other`, the same function of another version of the model, has met.
+    pub fn prepare_like(&self, other: &Self) -> Result<()> {
+        let is_alike = self.inputs().len() == other.inputs().len()
+            && self.inputs().iter().zip(other.inputs()).all(|(a, b)| a.name == b.name && a.shape == b.shape);
+        other.inner.plans.guards().into_iter().filter(|_| is_alike).try_for_each(|guard| self.add_plan(guard))
+    }
+
+    /// Whether it is known to write no variable, which it is only once it has been compiled.
+    pub fn is_read_only(&self) -> bool {
+        self.inner.plans.are_read_only()
+    }
+
+    pub(crate) fn read_resources(&self) -> Result<()> {
+        self.cut(&self.declared_shapes()).map_or(Ok(()), |cut| self.inner.source.read_resources(&cut))
     }
 
     /// Runs the function on inputs by name.

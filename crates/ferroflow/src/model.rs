@@ -24,6 +24,9 @@ pub struct Options {
     pub allow_read: Vec<PathBuf>,
     /// Folders that the model's ops may write and read. By default they write nowhere.
     pub allow_write: Vec<PathBuf>,
+    /// Reads the variables and tables of every signature at once, and maps no file. The model then outlives
+    /// files that are overwritten or truncated, at the price of keeping its weights beside their packed forms.
+    pub in_memory: bool,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -57,7 +60,7 @@ impl Model {
         let function = |signature: &Signature, target| {
             Function::new(source.clone(), specs(&signature.inputs), specs(&signature.outputs), target)
         };
-        let signatures = match &source.program {
+        let signatures: BTreeMap<_, _> = match &source.program {
             Program::SavedModel(model) => model
                 .signatures
                 .iter()
@@ -68,6 +71,9 @@ impl Model {
                 .map(|(name, (target, signature))| (name.clone(), function(signature, Some(target.clone()))))
                 .collect(),
         };
+        if options.in_memory {
+            signatures.values().try_for_each(Function::read_resources)?;
+        }
         Ok(Self { source, signatures: Arc::new(signatures) })
     }
 
@@ -78,6 +84,12 @@ impl Model {
     /// In alphabetical order. A GraphDef has none.
     pub fn signature_names(&self) -> impl ExactSizeIterator<Item = &str> {
         self.signatures.keys().map(String::as_str)
+    }
+
+    /// A SavedModel's serialized `SignatureDef`s by name, just as they are stored.
+    pub fn signature_defs(&self) -> impl Iterator<Item = (&str, &[u8])> {
+        let defs = self.source.saved_model().into_iter().flat_map(|model| &model.signature_defs);
+        defs.map(|(name, def)| (&name[..], &def[..]))
     }
 
     pub fn signature(&self, name: &str) -> Result<Function> {

@@ -7,6 +7,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use arc_swap::ArcSwap;
 use compiler::import::Cut;
+use compiler::passes::Access;
 use runtime::Executable;
 use tensor::{PartialShape, Result, Tensor};
 
@@ -39,6 +40,15 @@ impl Plans {
         let admits =
             |guard: &Guard| guard.iter().zip(inputs).all(|(shape, input)| shape.admits(input.shape()));
         body(self.list.load().iter().find(|plan| admits(&plan.guard)))
+    }
+
+    pub fn guards(&self) -> Vec<Guard> {
+        self.list.load().iter().map(|plan| plan.guard.clone()).collect()
+    }
+
+    pub fn are_read_only(&self) -> bool {
+        let list = self.list.load();
+        !list.is_empty() && list.iter().all(|plan| plan.premises.access != Some(Access::Write))
     }
 
     /// Compiles a plan for `guard`, unless there is one.

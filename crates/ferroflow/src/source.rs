@@ -55,7 +55,13 @@ impl Source {
         }
         options.allow_read.iter().try_for_each(|folder| files.allow_read(folder))?;
         options.allow_write.iter().try_for_each(|folder| files.allow_write(folder))?;
-        Ok(Self { state: State::new(&program, files)?, path, program, target, weights: ArcSwap::default() })
+        Ok(Self {
+            state: State::new(&program, files, options.in_memory)?,
+            path,
+            program,
+            target,
+            weights: ArcSwap::default(),
+        })
     }
 
     pub fn saved_model(&self) -> Option<&SavedModel> {

@@ -34,7 +34,7 @@ pub struct Turn<'a> {
 
 impl State {
     /// Reads the checkpoint's index, and no tensor.
-    pub fn new(program: &Program, mut files: Files) -> Result<Self> {
+    pub fn new(program: &Program, mut files: Files, in_memory: bool) -> Result<Self> {
         let mut state = Self::default();
         if let Program::Module(stored) = program {
             for (name, value) in &stored.variables {
@@ -47,7 +47,9 @@ impl State {
         if let Program::SavedModel(model) = program {
             state.loading = Loading::of(model)?;
             // A model may lack its checkpoint as long as nothing is read from it.
-            let checkpoint = match model.saver.as_ref().map(|_| model.checkpoint().map(Arc::new)) {
+            let share =
+                |checkpoint: Checkpoint| Arc::new(if in_memory { checkpoint.unmapped() } else { checkpoint });
+            let checkpoint = match model.saver.as_ref().map(|_| model.checkpoint().map(share)) {
                 Some(Err(error)) if error.code() != Code::NotFound => return Err(error),
                 checkpoint => checkpoint,
             };

@@ -17,7 +17,8 @@ pub(crate) fn open(path: &Path) -> Result<(File, u64)> {
     Ok((File::open(path).map_err(failed)?, metadata.len()))
 }
 
-pub(crate) fn read(path: &Path) -> Result<Vec<u8>> {
+/// Reads a regular file of up to 8 GiB.
+pub fn read(path: &Path) -> Result<Vec<u8>> {
     let (mut file, size) = open(path)?;
     read_open(path, &mut file, size)
 }
@@ -40,7 +41,7 @@ pub(crate) fn read_open(path: &Path, file: &mut File, size: u64) -> Result<Vec<u
     Ok(bytes)
 }
 
-pub(crate) fn without_bom(text: &[u8]) -> &[u8] {
+pub fn without_bom(text: &[u8]) -> &[u8] {
     text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(text)
 }
 

@@ -22,7 +22,7 @@ mod generated {
 }
 
 /// Decodes the binary form of a message, which errors call `what`.
-pub(crate) fn decode<M: Message + Default>(bytes: Bytes, what: &str) -> Result<M> {
+pub fn decode<M: Message + Default>(bytes: Bytes, what: &str) -> Result<M> {
     M::decode(bytes)
         .map_err(|cause| error!(DataLoss, "not a valid {what}: it may be truncated or corrupt ({cause})"))
 }

@@ -7,6 +7,7 @@ use bytes::Bytes;
 use tensor::{DType, Error, PartialShape, Result, Tensor, bail, ensure, error};
 
 use crate::proto::attr_value::Value;
+use crate::proto::tensor_info::Encoding;
 use crate::proto::type_spec_proto::TypeSpecClass;
 use crate::proto::{self, AssetFileDef, MetaGraphDef, SignatureDef};
 use crate::{Checkpoint, Graph, ReadScope};
@@ -29,6 +30,8 @@ pub struct SavedModel {
     pub tensorflow_version: String,
     /// Without the entries that only name the init op and the train op.
     pub signatures: BTreeMap<String, Signature>,
+    /// Every serialized `SignatureDef`, just as it is stored.
+    pub signature_defs: BTreeMap<String, Bytes>,
     /// The node that TensorFlow runs once, after restoring the variables.
     pub init_op: Option<String>,
     pub saver: Option<Saver>,
@@ -99,7 +102,7 @@ impl SavedModel {
         let (init_op, assets) =
             (init_op(&meta)?, assets(&meta, &std::path::absolute(folder).unwrap_or(folder.into()))?);
         let info = meta.meta_info_def.unwrap_or_default();
-        let signatures = meta.signature_def.into_iter();
+        let signatures = meta.signature_def.clone().into_iter();
         let signatures = signatures.filter(|(key, _)| key != INIT_SIGNATURE && key != TRAIN_SIGNATURE);
         let signatures = signatures.map(|(key, def)| {
             let signature = signature(def).map_err(|error| error.at(format_args!("signature {key:?}")))?;
@@ -115,6 +118,7 @@ impl SavedModel {
             tags: info.tags,
             tensorflow_version: info.tensorflow_version,
             signatures: signatures.collect::<Result<_>>()?,
+            signature_defs: meta.signature_def,
             init_op,
             saver: saver.map(|def| Saver {
                 save_tensor: def.save_tensor_name,
@@ -154,9 +158,10 @@ fn choose(mut graphs: Vec<MetaGraphDef>, tags: Option<&[String]>) -> Result<Meta
 
 fn init_op(meta: &MetaGraphDef) -> Result<Option<String>> {
     if let Some(signature) = meta.signature_def.get(INIT_SIGNATURE) {
+        let signature: SignatureDef = proto::decode(signature.clone(), "signature")?;
         let output = signature.outputs.get(INIT_SIGNATURE);
         let output = output.ok_or_else(|| error!(DataLoss, "signature {INIT_SIGNATURE:?} names no op"))?;
-        return Ok(Some(output.name.clone()));
+        return Ok(Some(output.tensor_name().into()));
     }
     let Some((key, collection)) =
         INIT_COLLECTIONS.iter().find_map(|key| meta.collection_def.get_key_value(*key))
@@ -171,7 +176,7 @@ fn init_op(meta: &MetaGraphDef) -> Result<Option<String>> {
 
 fn assets(meta: &MetaGraphDef, folder: &Path) -> Result<Vec<Asset>> {
     let asset = |def: AssetFileDef| Asset {
-        tensor: def.tensor_info.unwrap_or_default().name,
+        tensor: def.tensor_info.unwrap_or_default().tensor_name().into(),
         path: folder.join("assets").join(def.filename),
     };
     if !meta.asset_file_def.is_empty() {
@@ -198,7 +203,15 @@ fn bind_assets(graph: &mut Graph, assets: &[Asset]) -> Result<()> {
     Ok(())
 }
 
-fn signature(def: SignatureDef) -> Result<Signature> {
+impl proto::TensorInfo {
+    /// Empty for a sparse or composite tensor.
+    pub fn tensor_name(&self) -> &str {
+        if let Some(Encoding::Name(name)) = &self.encoding { name } else { "" }
+    }
+}
+
+fn signature(def: Bytes) -> Result<Signature> {
+    let def: SignatureDef = proto::decode(def, "signature")?;
     let mut inputs = tensor_infos(def.inputs)?;
     for input in &mut inputs {
         input.default = def.defaults.get(&input.name).map(proto::TensorProto::to_tensor).transpose()?;
@@ -217,17 +230,17 @@ fn tensor_infos(infos: BTreeMap<String, proto::TensorInfo>) -> Result<Vec<Tensor
 }
 
 fn add_components(name: String, info: proto::TensorInfo, all: &mut Vec<TensorInfo>) -> Result<()> {
-    let shape = info.tensor_shape.map(|shape| shape.to_partial()).transpose()?.unwrap_or_default();
+    let shape = info.tensor_shape.as_ref().map(|shape| shape.to_partial()).transpose()?.unwrap_or_default();
     let dtype = proto::dtype(info.dtype).ok();
     let mut add =
         |name, tensor, dtype, shape| all.push(TensorInfo { name, tensor, dtype, shape, default: None });
-    if let Some(sparse) = info.coo_sparse {
+    if let Some(Encoding::CooSparse(sparse)) = info.encoding {
         let (rank, index_type) = (shape.dims().map(<[_]>::len), Some(DType::I64));
         let of = PartialShape::from_iter::<Vec<_>>;
         add(format!("{name}.indices"), sparse.indices_tensor_name, index_type, of(vec![None, rank]));
         add(format!("{name}.values"), sparse.values_tensor_name, dtype, of(vec![None]));
         add(format!("{name}.dense_shape"), sparse.dense_shape_tensor_name, index_type, of(vec![rank]));
-    } else if let Some(composite) = info.composite_tensor {
+    } else if let Some(Encoding::CompositeTensor(composite)) = info.encoding {
         let class = composite.type_spec.unwrap_or_default().type_spec_class();
         for (number, component) in composite.components.into_iter().enumerate() {
             let part = match (class, number) {
@@ -239,7 +252,7 @@ fn add_components(name: String, info: proto::TensorInfo, all: &mut Vec<TensorInf
             add_components(format!("{name}.{part}"), component, all)?;
         }
     } else {
-        add(name, info.name, dtype, shape);
+        add(name, info.tensor_name().into(), dtype, shape);
     }
     Ok(())
 }

@@ -87,8 +87,13 @@ impl TensorProto {
 
     /// Each is an `i32`, the one kind of variant that is plain data.
     fn to_variants(&self, shape: &[usize]) -> Result<Tensor> {
-        ensure!(self.tensor_content.is_empty(), Unimplemented, "a packed variant tensor is not supported");
-        let objects = self.variant_val.iter().map(|variant| {
+        let mut variants = self.variant_val.clone();
+        if !self.tensor_content.is_empty() {
+            let packed = self.to_strings(shape, element_count(shape)?)?;
+            let decode = |bytes| crate::proto::decode(Bytes::copy_from_slice(bytes), "variant");
+            variants = packed.strings()?.map(decode).collect::<Result<_>>()?;
+        }
+        let objects = variants.iter().map(|variant| {
             let name = &variant.type_name;
             ensure!(name == "int", Unimplemented, "a stored variant of type {name:?} is not supported");
             let Ok(bytes) = variant.metadata[..].try_into() else {
@@ -128,8 +133,52 @@ impl TensorProto {
         Ok(proto)
     }
 
-    /// The bytes that TensorFlow's ops serialize a tensor to, in which strings too are packed.
+    /// With the values in the repeated field of their type.
+    pub fn with_fields(tensor: &Tensor) -> Result<Self> {
+        fn widen<T: Pod + Into<i32>>(tensor: &Tensor) -> Vec<i32> {
+            bytemuck::cast_slice::<u8, T>(tensor.bytes()).iter().map(|&value| value.into()).collect()
+        }
+        let (mut proto, bytes) = (Self::from_tensor(tensor)?, tensor.bytes());
+        proto.tensor_content.clear();
+        match tensor.dtype().storage() {
+            DType::F32 => proto.float_val = bytemuck::cast_slice(bytes).into(),
+            DType::F64 => proto.double_val = bytemuck::cast_slice(bytes).into(),
+            DType::C64 => proto.scomplex_val = bytemuck::cast_slice(bytes).into(),
+            DType::C128 => proto.dcomplex_val = bytemuck::cast_slice(bytes).into(),
+            DType::I64 => proto.int64_val = bytemuck::cast_slice(bytes).into(),
+            DType::U32 => proto.uint32_val = bytemuck::cast_slice(bytes).into(),
+            DType::U64 => proto.uint64_val = bytemuck::cast_slice(bytes).into(),
+            DType::Bool => proto.bool_val = bytes.iter().map(|&byte| byte != 0).collect(),
+            DType::F16 | DType::BF16 => proto.half_val = widen::<u16>(tensor),
+            DType::I8 => proto.int_val = widen::<i8>(tensor),
+            DType::U8 => proto.int_val = widen::<u8>(tensor),
+            DType::I16 => proto.int_val = widen::<i16>(tensor),
+            DType::U16 => proto.int_val = widen::<u16>(tensor),
+            DType::I32 => proto.int_val = widen::<i32>(tensor),
+            _ => {}
+        }
+        Ok(proto)
+    }
+
+    /// The most that [`Self::to_tensor`] allocates, which may be far more than the message holds.
+    pub fn tensor_bytes(&self) -> Result<usize> {
+        let count = element_count(&full_shape(self.tensor_shape.as_ref())?)?;
+        let repeated = self
+            .string_val
+            .last()
+            .map_or(0, Bytes::len)
+            .saturating_mul(count.saturating_sub(self.string_val.len()));
+        let text = self.string_val.iter().map(Bytes::len).sum::<usize>().saturating_add(repeated);
+        Ok(count.saturating_mul(dtype(self.dtype)?.size()).saturating_add(text))
+    }
+
+    /// The bytes that TensorFlow's ops serialize a tensor to.
     pub fn serialize(tensor: &Tensor) -> Result<Vec<u8>> {
+        Ok(Self::with_content(tensor)?.encode_to_vec())
+    }
+
+    /// With the values in `tensor_content`, strings too.
+    pub fn with_content(tensor: &Tensor) -> Result<Self> {
         let mut proto = Self::from_tensor(tensor)?;
         if !proto.string_val.is_empty() {
             let mut packed = Vec::new();
@@ -137,7 +186,7 @@ impl TensorProto {
             proto.string_val.drain(..).for_each(|string| packed.extend(string));
             proto.tensor_content = packed.into();
         }
-        Ok(proto.encode_to_vec())
+        Ok(proto)
     }
 
     /// Reads a serialized tensor that is an op's operand, so any fault in it is an invalid argument.

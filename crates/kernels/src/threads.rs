@@ -6,6 +6,7 @@ mod pool;
 #[cfg(test)]
 mod tests;
 
+use std::cell::Cell;
 use std::num::NonZeroUsize;
 use std::ops::Range;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
@@ -18,6 +19,8 @@ pub(crate) const MIN_TASK_NANOS: usize = 2_000;
 
 /// More tasks than threads let the others make up for a thread that is late or slow.
 const TASKS_PER_THREAD: usize = 8;
+
+thread_local!(static IS_ALONE: Cell<bool> = const { Cell::new(false) });
 
 /// How many of the pool's threads a call may use, its own included.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -42,6 +45,23 @@ impl Threads {
         Self { limit: limit as u16, team: limit as u16, cores: cores.max(limit) as u16 }
     }
 
+    /// Runs `body` without the pool, whatever the limits of the calls that it makes.
+    pub fn alone<R>(body: impl FnOnce() -> R) -> R {
+        struct Restore(bool);
+        impl Drop for Restore {
+            fn drop(&mut self) {
+                IS_ALONE.set(self.0);
+            }
+        }
+        let _restore = Restore(IS_ALONE.replace(true));
+        body()
+    }
+
+    #[inline]
+    fn uses_pool(self) -> bool {
+        self.limit > 1 && !IS_ALONE.get()
+    }
+
     pub fn limit(self) -> usize {
         self.limit.into()
     }
@@ -49,7 +69,7 @@ impl Threads {
     /// The threads that a call would use now: fewer than the limit while other requests are running.
     #[inline]
     pub fn count(self) -> usize {
-        if self.limit == 1 {
+        if !self.uses_pool() {
             return 1;
         }
         match Pool::get().requests.load(Relaxed) {
@@ -67,7 +87,7 @@ impl Threads {
     /// Counts a request as running until the guard is dropped, so that requests divide the cores.
     #[inline]
     pub fn enter(self) -> RequestGuard {
-        let requests = (self.limit > 1).then(|| &Pool::get().requests);
+        let requests = self.uses_pool().then(|| &Pool::get().requests);
         if let Some(requests) = requests {
             requests.fetch_add(1, Relaxed);
         }

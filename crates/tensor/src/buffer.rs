@@ -2,17 +2,21 @@
 
 use memmap2::MmapMut;
 
+use crate::memory::Reservation;
 use crate::recycler::Home;
 use crate::{Result, error};
 
 /// A cache line, and the widest vector.
 const ALIGNMENT: usize = 64;
 const HUGE_PAGE: usize = 2 << 20;
+/// Smaller allocations are not worth counting against the limit on memory.
+pub(crate) const MIN_COUNTED: usize = 16 << 10;
 
 pub(crate) struct Buffer {
     memory: Memory,
     /// The recycler that allocated it.
     pub home: Option<Home>,
+    _counted: Reservation,
 }
 
 enum Memory {
@@ -26,13 +30,14 @@ enum Memory {
 impl Buffer {
     /// A buffer with room for `size` bytes, all zero, from [`Self::start`] on.
     pub fn zeroed(size: usize) -> Result<Self> {
+        let counted = if size < MIN_COUNTED { Reservation::default() } else { Reservation::new(size)? };
         let memory = if size < HUGE_PAGE {
             bytemuck::try_zeroed_vec(size + ALIGNMENT).ok().map(Memory::Heap)
         } else {
             MmapMut::map_anon(size + HUGE_PAGE).ok().map(Memory::Pages)
         };
         let memory = memory.ok_or_else(|| error!(ResourceExhausted, "cannot allocate {size} bytes"))?;
-        let buffer = Self { memory, home: None };
+        let buffer = Self { memory, home: None, _counted: counted };
         #[cfg(target_os = "linux")]
         if let Memory::Pages(pages) = &buffer.memory {
             // Only a hint, which saves page faults and TLB misses. The tail stays in small pages.
@@ -42,7 +47,7 @@ impl Buffer {
     }
 
     pub fn foreign(owner: Box<dyn AsRef<[u8]> + Send + Sync>) -> Self {
-        Self { memory: Memory::Foreign(owner), home: None }
+        Self { memory: Memory::Foreign(owner), home: None, _counted: Reservation::default() }
     }
 
     /// The first aligned offset.

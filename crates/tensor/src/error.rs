@@ -4,6 +4,8 @@ use std::fmt;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Code {
+    Cancelled = 1,
+    Unknown = 2,
     /// The input is wrong.
     InvalidArgument = 3,
     DeadlineExceeded = 4,
@@ -16,6 +18,8 @@ pub enum Code {
     /// The input is valid, but Ferroflow does not support it.
     Unimplemented = 12,
     Internal = 13,
+    /// A server cannot take the request now, but may later.
+    Unavailable = 14,
     /// A file is truncated or corrupt.
     DataLoss = 15,
 }

@@ -3,6 +3,7 @@
 mod buffer;
 mod dtype;
 mod error;
+pub mod memory;
 mod payload;
 mod recycler;
 mod shape;

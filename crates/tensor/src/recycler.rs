@@ -4,7 +4,7 @@ use triomphe::Arc;
 
 use crate::buffer::Buffer;
 use crate::tensor::Data;
-use crate::{DType, Result, Tensor};
+use crate::{DType, Result, Tensor, memory};
 
 /// Size classes per doubling, so a buffer is at most a quarter larger than what it was allocated for.
 const STEPS: usize = 4;
@@ -105,6 +105,9 @@ impl Recycler {
 
     fn keep(&mut self, buffer: Arc<Buffer>) {
         let Some(home) = buffer.home.as_ref().filter(|_| buffer.is_unique()) else { return };
+        if home.class >= class_of(LARGE) && memory::is_short() {
+            return;
+        }
         if home.returned.as_ptr() == std::sync::Arc::as_ptr(&self.returned) {
             self.free[home.class].push(buffer);
         } else if let Some(returned) = home.returned.upgrade()

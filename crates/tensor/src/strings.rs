@@ -1,8 +1,12 @@
 //! String tensors. Each element is a span of one shared text.
 
+use std::cell::Cell;
+
 use bytemuck::{Pod, Zeroable};
 use triomphe::Arc;
 
+use crate::buffer::MIN_COUNTED;
+use crate::memory::Reservation;
 use crate::payload::Payload;
 use crate::{DType, Result, Tensor, element_count, ensure};
 
@@ -19,6 +23,8 @@ pub struct StringsBuilder {
     /// What is appended here belongs to the next element, until [`Self::end_string`].
     pub text: Vec<u8>,
     spans: Vec<Span>,
+    /// [`Self::bytes`] when they were last found to be within the limits.
+    checked: Cell<usize>,
 }
 
 impl StringsBuilder {
@@ -40,19 +46,33 @@ impl StringsBuilder {
         self.spans.len()
     }
 
-    /// Refuses a text of over 4 GiB. A kernel whose output can dwarf its input asks as it goes.
+    /// Refuses a text of over 4 GiB, or one that memory cannot take again. A kernel whose output can dwarf its input asks as it goes.
     #[inline]
     pub fn check_size(&self) -> Result<()> {
+        if self.bytes() > self.checked.get() + MIN_COUNTED { self.check_growth() } else { Ok(()) }
+    }
+
+    /// What the strings take, with their spans.
+    #[inline]
+    pub fn bytes(&self) -> usize {
+        self.text.len() + size_of_val(&self.spans[..])
+    }
+
+    #[cold]
+    fn check_growth(&self) -> Result<()> {
         ensure!(
             u32::try_from(self.text.len()).is_ok(),
             ResourceExhausted,
             "a tensor's strings are over 4 GiB in all"
         );
-        Ok(())
+        self.checked.set(self.bytes());
+        Reservation::new(2 * self.bytes()).map(drop)
     }
 
     pub fn finish(self, shape: &[usize]) -> Result<Tensor> {
-        self.check_size()?;
+        if self.bytes() > MIN_COUNTED {
+            self.check_growth()?;
+        }
         let needed = element_count(shape)?;
         ensure!(needed == self.count(), "shape {shape:?} needs {needed} strings, got {}", self.count());
         let mut tensor = Tensor::zeros(DType::String, shape)?;

@@ -6,6 +6,7 @@ mod export;
 mod opt;
 mod reports;
 mod run;
+mod serve;
 
 use std::fs;
 use std::path::{Path, PathBuf};

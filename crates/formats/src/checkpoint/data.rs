@@ -1,7 +1,7 @@
 //! Reads one stored tensor from a checkpoint's data file.
 
 use std::fs::File;
-use std::io;
+use std::io::{self, Read, Seek, SeekFrom};
 
 use crc32c::{crc32c, crc32c_append};
 use memmap2::{Mmap, MmapOptions};
@@ -16,7 +16,7 @@ const MIN_MAPPED_BYTES: usize = 64 << 10;
 /// How much of a mapped tensor is resident at a time while it is verified.
 const WINDOW_BYTES: usize = 2 << 20;
 
-pub(super) fn read(file: &File, entry: &BundleEntryProto) -> Result<Tensor> {
+pub(super) fn read(file: &File, entry: &BundleEntryProto, may_map: bool) -> Result<Tensor> {
     let (dtype, shape) = (proto::dtype(entry.dtype)?, full_shape(entry.shape.as_ref())?);
     let (count, offset, size) = (element_count(&shape)?, entry.offset as u64, entry.size as usize);
     let file_size = file.metadata().map_err(unreadable)?.len();
@@ -27,12 +27,19 @@ pub(super) fn read(file: &File, entry: &BundleEntryProto) -> Result<Tensor> {
     );
     match dtype {
         DType::Resource | DType::Variant => bail!(Unimplemented, "a stored {dtype} tensor is not supported"),
-        DType::String => return strings(&map(file, offset, size)?, &shape, entry.crc32c),
+        DType::String if may_map => return strings(&map(file, offset, size)?, &shape, entry.crc32c),
+        DType::String => {
+            return strings(copy(file, offset, DType::U8, &[size])?.bytes(), &shape, entry.crc32c);
+        }
         _ => ensure!(
             count.checked_mul(dtype.size()) == Some(size),
             DataLoss,
             "a {dtype} tensor of shape {shape:?} is stored in {size} bytes"
         ),
+    }
+    if !may_map {
+        let tensor = copy(file, offset, dtype, &shape)?;
+        return verify(crc32c(tensor.bytes()), entry.crc32c).map(|()| tensor);
     }
     // TensorFlow does not align tensors, so one that follows strings or bytes may have to be copied.
     let is_kept = size >= MIN_MAPPED_BYTES && offset.is_multiple_of(dtype.size() as u64);
@@ -50,6 +57,14 @@ pub(super) fn read(file: &File, entry: &BundleEntryProto) -> Result<Tensor> {
     }
     verify(checksum, entry.crc32c)?;
     copy.map_or_else(|| Tensor::from_owner(dtype, &shape, mapping), Ok)
+}
+
+fn copy(mut file: &File, offset: u64, dtype: DType, shape: &[usize]) -> Result<Tensor> {
+    let mut tensor = Tensor::zeros(dtype, shape)?;
+    file.seek(SeekFrom::Start(offset))
+        .and_then(|_| file.read_exact(tensor.bytes_mut()))
+        .map_err(unreadable)?;
+    Ok(tensor)
 }
 
 fn unreadable(cause: io::Error) -> Error {

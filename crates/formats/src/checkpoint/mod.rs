@@ -8,7 +8,7 @@ pub(crate) mod write;
 use std::collections::HashMap;
 use std::fs::File;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use bytes::Bytes;
 use tensor::{DType, Result, Shape, Tensor, bail, element_count, ensure, error};
@@ -32,6 +32,8 @@ pub struct Checkpoint {
     open_shards: Vec<Result<Arc<File>>>,
     index: Bytes,
     entries: HashMap<Vec<u8>, Bytes>,
+    /// Set if tensors are read and never mapped. It guards the positions of the shards.
+    copying: Option<Mutex<()>>,
 }
 
 impl Checkpoint {
@@ -48,6 +50,7 @@ impl Checkpoint {
             open_shards: Vec::new(),
             index: Bytes::new(),
             entries: HashMap::new(),
+            copying: None,
         };
         let index = prefix.with_added_extension("index");
         if index.symlink_metadata().is_err() {
@@ -64,6 +67,11 @@ impl Checkpoint {
         let first_shards = 0..checkpoint.shards.min(MAX_OPEN_SHARDS);
         checkpoint.open_shards = first_shards.map(|shard| checkpoint.open_shard(shard)).collect();
         Ok(checkpoint)
+    }
+
+    /// Gives only tensors with memory of their own, which nothing that befalls the files can harm.
+    pub fn unmapped(self) -> Self {
+        Self { copying: Some(Mutex::default()), ..self }
     }
 
     fn load_index(&mut self, bytes: Bytes) -> Result<()> {
@@ -187,7 +195,8 @@ impl Checkpoint {
     fn read_stored(&self, entry: &BundleEntryProto) -> Result<Tensor> {
         let shard = entry.shard_id;
         let file = self.open_shards.get(shard as usize).cloned().unwrap_or_else(|| self.open_shard(shard))?;
-        data::read(&file, entry).map_err(|error| error.at(self.shard_path(shard).display()))
+        let turn = self.copying.as_ref().map(Mutex::lock);
+        data::read(&file, entry, turn.is_none()).map_err(|error| error.at(self.shard_path(shard).display()))
     }
 }
 
@@ -209,7 +218,7 @@ fn masked(checksum: u32) -> u32 {
     checksum.rotate_right(15).wrapping_add(0xa282_ead8)
 }
 
-fn verify(checksum: u32, stored: u32) -> Result<()> {
+pub(crate) fn verify(checksum: u32, stored: u32) -> Result<()> {
     ensure!(masked(checksum) == stored, DataLoss, "the file is corrupt: a checksum does not match");
     Ok(())
 }

@@ -8,8 +8,8 @@ module attributes {tf_saved_model.semantics} {
   func.func @serve(%arg0: tensor<i32> {tf_saved_model.index_path = ["n", 0]}, %arg1: tensor<!tf_type.resource<tensor<?xf32>>> {tf_saved_model.bound_input = @weight}) -> (tensor<i32> {tf_saved_model.index_path = []}) attributes {tf_saved_model.exported_names = ["serve"]} {
     %cst = "tf.Const"() <{value = dense<1> : tensor<i32>}> {device = "cpu"} : () -> tensor<i32>
     %0 = "tf.If"(%arg0, %cst) <{else_branch = @same, is_stateless = true, then_branch = @same}> : (tensor<i32>, tensor<i32>) -> tensor<i32>
-    %1 = "tf.Case"(%arg0, %0) <{branches = [@same, @same]}> : (tensor<i32>, tensor<i32>) -> tensor<i32>
-    %2 = "tf.While"(%1) <{body = @same, cond = @same}> : (tensor<i32>) -> tensor<i32>
+    %1 = "tf.Case"(%arg0, %0) <{branches = [@same, @same], is_stateless = true}> : (tensor<i32>, tensor<i32>) -> tensor<i32>
+    %2 = "tf.While"(%1) <{body = @same, cond = @same, is_stateless = true}> : (tensor<i32>) -> tensor<i32>
     %3 = "tf.WhileRegion"(%2) <{is_stateless = true}> ({
     ^bb0(%arg2: tensor<i32>):
       %cst_0 = "tf.Const"() <{value = dense<false> : tensor<i1>}> : () -> tensor<i1>

@@ -1,0 +1,1 @@
+"""Measurements of `ferroflow serve`. All traffic stays on loopback."""
