@@ -108,7 +108,7 @@ def report(binary: Path) -> None:
     with serve(command, preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_DATA, (CAP, CAP))) as server:
         print(f"| {AT_ONCE} at once | answers | s | good client's worst, s |\n|---|---|--:|--:|")
         for name, send in bad_requests(server).items():
-            start, good = time.perf_counter(), server.caller("REST", b'{"inputs": [1]}')
+            start, good = time.perf_counter(), server.caller("gRPC", declared("", "x", "DT_FLOAT", 1))
             good()
             with load([good], 0.01) as [record], ThreadPoolExecutor(AT_ONCE) as pool:
                 answers = Counter(each.result() for each in [pool.submit(send) for _ in range(AT_ONCE)])

@@ -26,7 +26,7 @@ def load(calls: Sequence[Call], pause: float = 0) -> Iterator[list[Record]]:
                 start = time.perf_counter()
                 call()
                 record.latencies.append(time.perf_counter() - start)
-        except Exception as failure:
+        except Exception as failure:  # noqa: BLE001 (whoever reads the record raises it)
             record.failure = failure
 
     threads = [threading.Thread(target=work, args=pair) for pair in zip(calls, records, strict=True)]

@@ -6,7 +6,8 @@ import sys
 import tempfile
 from pathlib import Path
 
-LEFT_OUT = "TfLite or profiler"
+# The text test needs a name that TensorFlow 2.21 lacks, and `test_session` is the base class's helper.
+LEFT_OUT = "TfLite or profiler or test_tf_text or test_session"
 # The package on PyPI has only the protos, so the tests' helper is found in the checkout.
 RUNNER = """
 import sys, tensorflow_serving

@@ -50,6 +50,18 @@ pub fn most_files() -> usize {
     getrlimit(Resource::Nofile).current.map_or(usize::MAX, |files| files as usize)
 }
 
+/// Has each large block go back to the system as it is freed. By default the allocator learns to keep them,
+/// for each thread, and no limit on what is in use would then bound the process.
+#[cfg_attr(all(target_os = "linux", target_env = "gnu"), expect(unsafe_code))]
+pub fn keep_no_large_blocks() {
+    #[cfg(all(target_os = "linux", target_env = "gnu"))]
+    // SAFETY: It has no requirements.
+    unsafe {
+        libc::mallopt(libc::M_MMAP_THRESHOLD, 2 << 20);
+        libc::mallopt(libc::M_TRIM_THRESHOLD, 8 << 20);
+    }
+}
+
 /// Gives freed memory back to the system. The allocator would keep what an old version held.
 #[cfg_attr(all(target_os = "linux", target_env = "gnu"), expect(unsafe_code))]
 pub fn release_freed_memory() {

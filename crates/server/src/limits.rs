@@ -15,7 +15,7 @@ pub struct Limits {
     /// Of one request's body, and of the tensors that it declares.
     pub request_bytes: usize,
     /// Of all that is held for requests and their responses.
-    total_bytes: usize,
+    pub total_bytes: usize,
     requests: usize,
     used_bytes: AtomicUsize,
     open_requests: AtomicUsize,
@@ -110,7 +110,8 @@ impl Ticket {
         if needed > buffer.capacity() {
             let capacity = (2 * buffer.capacity()).min(most).max(needed);
             self.charge(capacity - buffer.capacity())?;
-            buffer.reserve_exact(capacity - buffer.len());
+            let room = buffer.try_reserve_exact(capacity - buffer.len());
+            room.map_err(|cause| error!(Unavailable, "the server is overloaded: {cause}"))?;
         }
         Ok(())
     }

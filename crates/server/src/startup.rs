@@ -31,6 +31,7 @@ use crate::{Server, grpc, host, rest};
 const SPARE_FILES: usize = 512;
 
 pub fn run(settings: Settings) -> Result<()> {
+    host::keep_no_large_blocks();
     let (flags, cores) = (&settings.flags, host::cores());
     let batch_threads = settings
         .batching
@@ -178,9 +179,9 @@ fn listen(server: &Arc<Server>, connections: &Arc<Connections>, health: &HealthR
         );
     }
     let router = grpc::router(server, health);
-    tcp.into_iter()
-        .chain(unix)
-        .for_each(|listener| connections.listen(listener, Protocol::Grpc, router.clone()));
+    tcp.into_iter().for_each(|listener| connections.listen(listener, Protocol::Grpc, router.clone()));
+    unix.into_iter()
+        .for_each(|listener| connections.listen(listener, Protocol::GrpcOverUnix, router.clone()));
     rest.into_iter().for_each(|listener| connections.listen(listener, Protocol::Rest, rest::router(server)));
     for line in lines {
         if is_upstream {

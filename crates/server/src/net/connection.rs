@@ -6,13 +6,14 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use axum::Router;
-use futures_util::FutureExt;
+use futures_util::stream::FuturesUnordered;
+use futures_util::{FutureExt, StreamExt};
 use hyper::Request;
 use hyper::body::Incoming;
 use hyper::header::{CONNECTION, HeaderValue};
 use hyper::server::conn::{http1, http2};
 use hyper::service::service_fn;
-use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
+use hyper_util::rt::{TokioIo, TokioTimer};
 use tokio::io::AsyncReadExt;
 use tokio::sync::Semaphore;
 use tokio::time::{sleep, timeout};
@@ -22,7 +23,9 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 use tower_service::Service;
 
+use super::authority::PlainAuthority;
 use super::listener::{Listener, Socket};
+use super::polling::Poller;
 use super::watch::Watch;
 use crate::settings::Settings;
 
@@ -37,6 +40,7 @@ const LINGER: Duration = Duration::from_millis(250);
 pub enum Protocol {
     Rest,
     Grpc,
+    GrpcOverUnix,
 }
 
 pub struct Connections {
@@ -96,7 +100,11 @@ impl Connections {
             };
             socket = Box::new(secure);
         }
-        let watch = Watch::new();
+        if protocol == Protocol::GrpcOverUnix {
+            let (reader, writer) = tokio::io::split(socket);
+            socket = Box::new(tokio::io::join(PlainAuthority::new(reader), writer));
+        }
+        let (watch, poller) = (Watch::new(), Poller::default());
         let io = TokioIo::new(InspectReader::new(&mut socket, |_| watch.heard(is_rest)));
         let service = service_fn(|mut request: Request<Incoming>| {
             let (exchange, this) = (watch.begin(), self.clone());
@@ -114,9 +122,10 @@ impl Connections {
                 .max_buf_size(128 << 10)
                 .header_read_timeout(None)
                 .serve_connection(io, service);
-            self.tend(pin!(connection), http1::Connection::graceful_shutdown, &watch, protocol).await;
+            self.tend(pin!(connection), http1::Connection::graceful_shutdown, &poller, &watch, protocol)
+                .await;
         } else {
-            let (channel, mut builder) = (&self.settings.channel, http2::Builder::new(TokioExecutor::new()));
+            let (channel, mut builder) = (&self.settings.channel, http2::Builder::new(poller.clone()));
             builder
                 .timer(TokioTimer::new())
                 .keep_alive_interval(channel.keepalive)
@@ -130,6 +139,7 @@ impl Connections {
             self.tend(
                 pin!(builder.serve_connection(io, service)),
                 http2::Connection::graceful_shutdown,
+                &poller,
                 &watch,
                 protocol,
             )
@@ -146,12 +156,13 @@ impl Connections {
         &self,
         mut connection: Pin<&mut C>,
         wind_up: fn(Pin<&mut C>),
+        poller: &Poller,
         watch: &Watch,
         protocol: Protocol,
     ) {
         let (patience, channel) = (self.settings.slow_client_timeout(), &self.settings.channel);
         let (of_grpc, born) =
-            (|limit: Option<Duration>| limit.filter(|_| protocol == Protocol::Grpc), Instant::now());
+            (|limit: Option<Duration>| limit.filter(|_| protocol != Protocol::Rest), Instant::now());
         let (most_age, most_idle) =
             (of_grpc(channel.most_age), of_grpc(channel.most_idle).unwrap_or(MOST_IDLE));
         let tick = most_age.unwrap_or(patience).min(most_idle).min(patience) / 4;
@@ -171,16 +182,16 @@ impl Connections {
             false
         };
         // The library polls the timers only when they have news, and not at each of the connection's bytes.
-        let mut is_due = futures_util::stream::FuturesUnordered::from_iter([is_due]);
+        let mut is_due = FuturesUnordered::from_iter([is_due]);
         tokio::select! {
             biased;
-            _ = &mut connection => return,
-            is_due = futures_util::StreamExt::next(&mut is_due) => if is_due != Some(true) { return },
+            () = poller.run(connection.as_mut(), || watch.is_idle()) => return,
+            is_due = is_due.next() => if is_due != Some(true) { return },
         }
         wind_up(connection.as_mut());
         let (since, grace) =
             (Instant::now(), of_grpc(channel.age_grace).filter(|_| !self.stop.is_cancelled()));
-        while timeout(tick, &mut connection).await.is_err() {
+        while timeout(tick, poller.run(connection.as_mut(), || false)).await.is_err() {
             let is_deaf = watch.idle_time().min(since.elapsed()) > patience;
             if is_deaf || watch.has_stalled(patience) || grace.is_some_and(|grace| since.elapsed() > grace) {
                 return;

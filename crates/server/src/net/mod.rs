@@ -1,9 +1,11 @@
 //! Sockets and connections, and the time that a client may take.
 
+mod authority;
 mod body;
 mod channel;
 mod connection;
 mod listener;
+mod polling;
 pub mod tls;
 mod watch;
 

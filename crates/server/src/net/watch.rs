@@ -61,6 +61,10 @@ impl Watch {
             || state.unsent_bytes > 0 && unread > patience
     }
 
+    pub fn is_idle(&self) -> bool {
+        lock(&self.0).exchanges == 0
+    }
+
     pub fn idle_time(&self) -> Duration {
         let state = lock(&self.0);
         if state.exchanges == 0 { state.idle_since.elapsed() } else { Duration::ZERO }
