@@ -60,11 +60,6 @@ class Server:
     def connection(self) -> http.client.HTTPConnection:
         return http.client.HTTPConnection("127.0.0.1", self.rest_port, timeout=60)
 
-    def get(self, path: str) -> Any:
-        connection = self.connection()
-        connection.request("GET", path)
-        return json.load(connection.getresponse())
-
     def caller(self, protocol: str, body: bytes) -> Call:
         """A call of the model `m`, on a connection of its own."""
         if protocol == "gRPC":

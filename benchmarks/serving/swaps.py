@@ -25,8 +25,8 @@ def small_bodies(case: cases.Case) -> dict[str, bytes]:
 
 def swap(server: Server, base: Path, model: Path, version: int) -> None:
     (base / str(version)).symlink_to(model)
-    while server.get(f"/v1/models/m/versions/{version - 1}")["model_version_status"][0]["state"] != "END":
-        time.sleep(0.05)
+    # Asking for the status would hold Python's lock, and so delay the clients.
+    next(line for line in server.process.stderr or [] if b"is unloaded" in line)
     (base / str(version - 1)).unlink()
 
 
@@ -36,7 +36,7 @@ def report_swaps(binary: Path, case: cases.Case, count: int) -> None:
         base, model = Path(folder), case.model_path.resolve()
         (base / "0").symlink_to(model)
         command = [binary, "serve", base, "--model_name=m", "--file_system_poll_wait_seconds=0.02"]
-        with serve(command, stderr=subprocess.DEVNULL) as server:
+        with serve(command, stderr=subprocess.PIPE) as server:
             calls = {protocol: server.caller(protocol, body) for protocol, body in small_bodies(case).items()}
             latencies: dict[tuple[str, str], list[float]] = {}
             memory, start = [], time.perf_counter()

@@ -15,6 +15,8 @@ use crate::status;
 /// As much as a main thread has, for any thread that may compile or run a model.
 pub const STACK_BYTES: usize = 8 << 20;
 
+const NICEST: i32 = 19;
+
 pub fn cores() -> usize {
     thread::available_parallelism().map_or(1, NonZeroUsize::get)
 }
@@ -82,23 +84,23 @@ pub fn spawn<T: Send + 'static>(
 
 /// Runs `work` on one thread that gives way to requests, and waits for it.
 ///
-/// It takes only idle time if there is any. On a saturated machine that would never end, and a thread cannot
-/// raise its priority again, so there it takes a small share.
+/// It takes little but idle time if there is any. On a saturated machine that would hardly end, and a thread
+/// cannot raise its priority again, so there it takes a quarter of a core.
 pub fn in_background<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
-    let priority = if has_idle_time() { Priority::Idle } else { Priority::Low };
+    let niceness = if has_idle_time() { NICEST } else { 5 };
     let thread = spawn("background", move || {
-        priority.adopt();
+        lower_priority(niceness);
         Threads::alone(work)
     });
     thread?.join().unwrap_or_else(|_| Err(status::panicked()))
 }
 
-/// Whether a thread that takes only idle time gets a tenth of a core.
+/// Whether a thread of the lowest priority gets a tenth of a core.
 fn has_idle_time() -> bool {
     const WORK: Duration = Duration::from_millis(10);
     let (done, finished) = mpsc::channel();
     let probe = spawn("probe", move || {
-        Priority::Idle.adopt();
+        lower_priority(NICEST);
         let used = || rustix::time::clock_gettime(rustix::time::ClockId::ThreadCPUTime);
         while Duration::try_from(used()).is_ok_and(|used| used < WORK) {}
         done.send(())
@@ -106,21 +108,12 @@ fn has_idle_time() -> bool {
     probe.is_ok() && finished.recv_timeout(10 * WORK).is_ok()
 }
 
-#[derive(Clone, Copy)]
-enum Priority {
-    Idle,
-    Low,
-}
-
-impl Priority {
-    /// Only on Linux is a priority the thread's and not the process's. A refusal does no harm.
-    #[cfg_attr(target_os = "linux", expect(unsafe_code))]
-    fn adopt(self) {
-        #[cfg(target_os = "linux")]
-        match self {
-            // SAFETY: Zeros are a valid parameter, which the call only reads.
-            Self::Idle => _ = unsafe { libc::sched_setscheduler(0, libc::SCHED_IDLE, &std::mem::zeroed()) },
-            Self::Low => _ = rustix::process::nice(5),
-        }
+/// Only on Linux is it the thread's and not the process's. A refusal does no harm.
+///
+/// `SCHED_IDLE` is worse than the lowest of these: Linux wakes other threads onto such a thread's core, and then
+/// now and again lets it run on until the next tick.
+fn lower_priority(niceness: i32) {
+    if cfg!(target_os = "linux") {
+        _ = rustix::process::nice(niceness);
     }
 }

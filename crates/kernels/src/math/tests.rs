@@ -14,7 +14,7 @@ macro_rules! cases {
     };
 }
 
-const CASES: [Case; 11] = cases! {
+const CASES: [Case; 12] = cases! {
     exp: f64::exp, |_| 3.0;
     expm1: f64::exp_m1, |_| 3.0;
     log: f64::ln, |_| 2.0;

@@ -2,6 +2,9 @@
 
 use std::io::Write;
 
+/// As many as always fit 64 bits.
+const MOST_DIGITS: usize = 19;
+
 /// The powers of ten that a double holds exactly.
 const POWERS: [f64; 23] = {
     let (mut powers, mut index) = ([1.0; 23], 1);
@@ -34,22 +37,19 @@ impl<'a> Number<'a> {
     pub fn scan(text: &'a [u8]) -> Option<Self> {
         let first = usize::from(*text.first()? == b'-');
         let (mut at, mut digits, mut exponent) = (first, 0, 0);
-        match *text.get(at)? {
-            b'0' => at += 1,
-            b'1'..=b'9' => take_digits(text, &mut at, &mut digits),
-            _ => return Self::word(text, first),
+        let whole_end = take_mantissa(text, &mut at, &mut digits);
+        let mut count = whole_end - first;
+        if count == 0 || (count > 1) & (text[first] == b'0') {
+            return Self::word(text, first);
         }
-        let (whole_end, mut count) = (at, if digits == 0 && at == first + 1 { 0 } else { at - first });
-        if text.get(at) == Some(&b'.') {
-            at += 1;
-            while count == 0 && text.get(at) == Some(&b'0') {
-                at += 1;
-            }
-            let significant = at;
-            take_digits(text, &mut at, &mut digits);
-            (count, exponent) = (count + at - significant, whole_end as i64 + 1 - at as i64);
+        if at > whole_end {
+            (count, exponent) = (at - first - 1, whole_end as i64 + 1 - at as i64);
             if exponent == 0 {
                 return None;
+            }
+            if count > MOST_DIGITS {
+                count -=
+                    text[first..at].iter().take_while(|byte| b"0.".contains(byte)).count().saturating_sub(1);
             }
         }
         if let Some(b'e' | b'E') = text.get(at) {
@@ -63,14 +63,11 @@ impl<'a> Number<'a> {
                 _ => count = usize::MAX,
             }
         }
-        Some(Self {
-            text: &text[..at],
-            is_integer: at == whole_end,
-            decimal: (count <= 19).then_some((digits, exponent)),
-        })
+        let decimal = (count <= MOST_DIGITS).then_some((digits, exponent));
+        Some(Self { text: &text[..at], is_integer: at == whole_end, decimal })
     }
 
-    #[cold]
+    #[inline(always)]
     fn word(text: &'a [u8], first: usize) -> Option<Self> {
         let word =
             ["Infinity", "Inf", "NaN"].into_iter().find(|word| text[first..].starts_with(word.as_bytes()))?;
@@ -82,7 +79,7 @@ impl<'a> Number<'a> {
         self.text[0] == b'-'
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn to_integer<T: TryFrom<i128>>(self) -> Option<T> {
         let value = match self.decimal {
             _ if !self.is_integer => return None,
@@ -93,23 +90,23 @@ impl<'a> Number<'a> {
                     digits.into()
                 }
             }
-            None => self.parsed()?,
+            None => parsed(self.text)?,
         };
         value.try_into().ok()
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn to_f64(self) -> f64 {
         let exact = self.decimal.filter(|&(digits, _)| digits < 1 << 53).and_then(|_| self.approximate());
-        exact.or_else(|| self.parsed()).unwrap_or(f64::NAN)
+        exact.or_else(|| parsed(self.text)).unwrap_or(f64::NAN)
     }
 
     /// The double, rounded again as upstream does. Python sends 17 digits, of which a float needs only most.
-    #[inline]
+    #[inline(always)]
     pub fn to_f32(self) -> f32 {
         const DROPPED: u64 = (1 << 29) - 1;
         let is_far_from_a_tie = |near: &f64| (near.to_bits() & DROPPED).abs_diff(1 << 28) > 4;
-        self.approximate().filter(is_far_from_a_tie).unwrap_or_else(|| self.to_f64()) as f32
+        self.approximate().filter(is_far_from_a_tie).or_else(|| parsed(self.text)).unwrap_or(f64::NAN) as f32
     }
 
     /// Off by two units in the last place at most, and by none if the digits fit a double.
@@ -119,28 +116,88 @@ impl<'a> Number<'a> {
         let size = scale(digits as f64, exponent)?;
         Some(f64::from_bits(size.to_bits() | u64::from(self.is_negative()) << 63))
     }
+}
 
-    #[cold]
-    fn parsed<T: std::str::FromStr>(self) -> Option<T> {
-        str::from_utf8(self.text).ok()?.parse().ok()
+#[cold]
+fn parsed<T: std::str::FromStr>(text: &[u8]) -> Option<T> {
+    str::from_utf8(text).ok()?.parse().ok()
+}
+
+/// Eight bytes of text, which are taken at once: a branch on each would be mispredicted in every number.
+#[derive(Clone, Copy)]
+struct Word {
+    /// The value of each byte as a digit.
+    digits: u64,
+    /// The high bit of each byte that is none, as far as the text is ASCII.
+    others: u64,
+}
+
+impl Word {
+    #[inline(always)]
+    fn at(text: &[u8], at: usize) -> Option<Self> {
+        const EACH: u64 = u64::MAX / 0xff;
+        let digits = u64::from_le_bytes(*text.get(at..)?.first_chunk()?) ^ (EACH * 0x30);
+        Some(Self { digits, others: (digits | digits.wrapping_add(EACH * 0x76)) & (EACH * 0x80) })
+    }
+
+    #[inline(always)]
+    fn leading_digits(self) -> usize {
+        self.others.trailing_zeros() as usize / 8
+    }
+
+    /// With the byte after the leading digits taken out, and a zero put before them.
+    #[inline(always)]
+    fn joined(self) -> Self {
+        let before = ((self.others & self.others.wrapping_neg()) >> 7) - 1;
+        let digits = (self.digits & before) << 8 | self.digits & !before << 8;
+        Self { digits, others: self.others & (self.others - 1) }
+    }
+
+    /// Appends the leading digits to `value`, which wraps. Returns whether more may follow.
+    #[inline(always)]
+    fn take(self, at: &mut usize, value: &mut u64) -> bool {
+        const TENS: [u64; 9] = [1, 10, 100, 1000, 10_000, 100_000, 1_000_000, 10_000_000, 100_000_000];
+        let count = self.leading_digits();
+        let digits = self.digits.checked_shl(64 - 8 * count as u32).unwrap_or(0);
+        let pairs = (digits.wrapping_mul(10 << 8 | 1) >> 8) & 0x00ff_00ff_00ff_00ff;
+        let fours = (pairs.wrapping_mul(100 << 16 | 1) >> 16) & 0x0000_ffff_0000_ffff;
+        let all = fours.wrapping_mul(10_000 << 32 | 1) >> 32;
+        *value = value.wrapping_mul(TENS[count]).wrapping_add(all);
+        // The next word need not wait for this one's count.
+        if self.others == 0 {
+            *at += 8;
+            return true;
+        }
+        *at += count;
+        false
     }
 }
 
-/// Appends a run of digits to `value`, which wraps. It takes up to eight at a time, since a branch on each
-/// would be mispredicted at the end of every number.
+/// Takes the digits before and after a point. Returns where the first of them end.
+#[inline(always)]
+fn take_mantissa(text: &[u8], at: &mut usize, value: &mut u64) -> usize {
+    if let Some(word) = Word::at(text, *at).filter(|word| word.others != 0) {
+        let whole_end = *at + word.leading_digits();
+        if text[whole_end] != b'.' {
+            word.take(at, value);
+        } else if word.joined().take(at, value) {
+            take_digits(text, at, value);
+        }
+        return whole_end;
+    }
+    take_digits(text, at, value);
+    let whole_end = *at;
+    if text.get(whole_end) == Some(&b'.') {
+        *at += 1;
+        take_digits(text, at, value);
+    }
+    whole_end
+}
+
 #[inline(always)]
 fn take_digits(text: &[u8], at: &mut usize, value: &mut u64) {
-    const EACH: u64 = u64::MAX / 0xff;
-    const TENS: [u64; 9] = [1, 10, 100, 1000, 10_000, 100_000, 1_000_000, 10_000_000, 100_000_000];
-    while let Some(&word) = text[*at..].first_chunk() {
-        let digits = u64::from_le_bytes(word) ^ (EACH * 0x30);
-        let count = ((digits | digits.wrapping_add(EACH * 0x76)) & (EACH * 0x80)).trailing_zeros() / 8;
-        let digits = digits.checked_shl(64 - 8 * count).unwrap_or(0);
-        let pairs = (digits * 10 + (digits >> 8)) & 0x00ff_00ff_00ff_00ff;
-        let fours = (pairs * 100 + (pairs >> 16)) & 0x0000_ffff_0000_ffff;
-        let all = (fours * 10_000 + (fours >> 32)) & 0xffff_ffff;
-        (*at, *value) = (*at + count as usize, value.wrapping_mul(TENS[count as usize]).wrapping_add(all));
-        if count < 8 {
+    while let Some(word) = Word::at(text, *at) {
+        if !word.take(at, value) {
             return;
         }
     }

@@ -196,12 +196,20 @@ impl<'s> Column<'s> {
             DType::I64 => self.numbers(value, ticket, |number| number.to_integer::<i64>()),
             DType::U32 => self.numbers(value, ticket, |number| number.to_integer::<u32>()),
             DType::U64 => self.numbers(value, ticket, |number| number.to_integer::<u64>()),
-            DType::Bool => self.nested(0, value, ticket, &|leaf, data| {
-                Ok(leaf.boolean().map(|truth| data.text.push(truth.into())).is_some())
-            }),
-            DType::String => self.nested(0, value, ticket, &|leaf, data| {
-                Ok(leaf.bytes(&mut data.text)?.then(|| data.end_string()).is_some())
-            }),
+            DType::Bool => self.nested(
+                0,
+                value,
+                ticket,
+                #[inline(always)]
+                |leaf, data| Ok(leaf.boolean().map(|truth| data.text.push(truth.into())).is_some()),
+            ),
+            DType::String => self.nested(
+                0,
+                value,
+                ticket,
+                #[inline(always)]
+                |leaf, data| Ok(leaf.bytes(&mut data.text)?.then(|| data.end_string()).is_some()),
+            ),
             dtype => bail!(
                 Unimplemented,
                 "Conversion of JSON Value: {} to type: {}",
@@ -215,14 +223,20 @@ impl<'s> Column<'s> {
         &mut self,
         value: &mut Scanner,
         ticket: &mut Ticket,
-        convert: impl Fn(Number) -> Option<T>,
+        convert: impl Fn(Number) -> Option<T> + Copy,
     ) -> Result<()> {
-        self.nested(0, value, ticket, &|leaf, data| {
-            Ok(leaf
-                .number(&convert)
-                .map(|number| data.text.extend_from_slice(bytemuck::bytes_of(&number)))
-                .is_some())
-        })
+        self.nested(
+            0,
+            value,
+            ticket,
+            #[inline(always)]
+            |leaf, data| {
+                Ok(leaf
+                    .number(convert)
+                    .map(|number| data.text.extend_from_slice(bytemuck::bytes_of(&number)))
+                    .is_some())
+            },
+        )
     }
 
     /// `read` takes an element, or says that what comes next is none.
@@ -231,7 +245,7 @@ impl<'s> Column<'s> {
         level: usize,
         value: &mut Scanner,
         ticket: &mut Ticket,
-        read: &impl Fn(&mut Scanner, &mut StringsBuilder) -> Result<bool>,
+        read: impl Fn(&mut Scanner, &mut StringsBuilder) -> Result<bool> + Copy,
     ) -> Result<()> {
         let rank = self.shape.len();
         let size = match rank - level {
@@ -242,10 +256,16 @@ impl<'s> Column<'s> {
                     level + 1
                 )));
             }
-            1 => value.items(
-                #[inline(always)]
-                |_, item| self.leaf(item, ticket, read),
-            )?,
+            1 => {
+                // A copy can stay in registers.
+                let mut copy = *value;
+                let size = copy.items(
+                    #[inline(always)]
+                    |_, item| self.leaf(item, ticket, read),
+                )?;
+                *value = copy;
+                size
+            }
             _ => value.items(|_, item| self.nested(level + 1, item, ticket, read))?,
         };
         let expected = *self.shape[level].get_or_insert(size);
@@ -261,7 +281,7 @@ impl<'s> Column<'s> {
         &mut self,
         value: &mut Scanner,
         ticket: &mut Ticket,
-        read: &impl Fn(&mut Scanner, &mut StringsBuilder) -> Result<bool>,
+        read: impl Fn(&mut Scanner, &mut StringsBuilder) -> Result<bool> + Copy,
     ) -> Result<()> {
         if !read(value, &mut self.data)? {
             return Err(self.mismatch(*value));

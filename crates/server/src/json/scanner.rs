@@ -126,10 +126,21 @@ impl<'a> Scanner<'a> {
         is_next
     }
 
+    #[inline(always)]
     pub fn string(&mut self) -> Result<Option<Cow<'a, [u8]>>> {
         if self.peek() != b'"' {
             return Ok(None);
         }
+        let (string, length) = match short_string(&self.text[self.at + 1..]) {
+            Some(string) => (string.into(), string.len() + 2),
+            None => self.any_string()?,
+        };
+        self.at += length;
+        Ok(Some(string))
+    }
+
+    /// The string that starts here, and the length of its text.
+    fn any_string(self) -> Result<(Cow<'a, [u8]>, usize)> {
         let (mut end, mut has_escapes) = (self.at + 1, false);
         loop {
             let next = self.text.get(end..).and_then(|rest| memchr::memchr2(b'"', b'\\', rest));
@@ -148,8 +159,7 @@ impl<'a> Scanner<'a> {
         } else {
             quoted[1..quoted.len() - 1].into()
         };
-        self.at = end + 1;
-        Ok(Some(string))
+        Ok((string, quoted.len()))
     }
 
     /// The code in an object whose only member is the string `b64`.
@@ -166,11 +176,16 @@ impl<'a> Scanner<'a> {
     }
 
     /// Appends a string, or the bytes of a `b64` object. Returns whether there was one.
+    #[inline(always)]
     pub fn bytes(&mut self, out: &mut Vec<u8>) -> Result<bool> {
         if let Some(string) = self.string()? {
             out.extend_from_slice(&string);
             return Ok(true);
         }
+        self.binary(out)
+    }
+
+    fn binary(&mut self, out: &mut Vec<u8>) -> Result<bool> {
         let Some(mut code) = self.base64() else { return Ok(false) };
         // Some encoders break lines.
         if memchr::memchr2(b'\n', b' ', &code).is_some() {
@@ -236,9 +251,21 @@ impl<'a> Scanner<'a> {
     }
 
     #[cold]
-    fn syntax(&self, what: &str) -> Error {
+    fn syntax(self, what: &str) -> Error {
         error!(InvalidArgument, "JSON Parse error: {what} at offset: {}", self.at)
     }
+}
+
+/// What comes before the closing quote, if that is within 16 bytes and nothing is escaped. Keys and words are.
+#[inline(always)]
+fn short_string(text: &[u8]) -> Option<&[u8]> {
+    const EACH: u128 = u128::MAX / 0xff;
+    let word = u128::from_le_bytes(*text.first_chunk()?);
+    // The lowest byte that is marked is truly below the bound.
+    let below = |word: u128, bound: u128| word.wrapping_sub(EACH * bound) & !word;
+    let marks = below(word ^ (EACH * 0x22), 1) | below(word ^ (EACH * 0x5c), 1) | below(word, 0x20);
+    let length = (marks & (EACH * 0x80)).trailing_zeros() as usize / 8;
+    (text.get(length) == Some(&b'"')).then(|| &text[..length])
 }
 
 /// The `signature_name` of the request at `whole`, whose value is at `name`.
