@@ -1,8 +1,14 @@
 //! The metrics, under the names and buckets that upstream's dashboards read.
 
+use std::collections::VecDeque;
+use std::sync::Mutex;
 use std::time::Duration;
 
 use prometheus::{HistogramOpts, HistogramVec, IntCounterVec, Opts, Registry, TextEncoder};
+
+use crate::lock;
+
+const RETIRED_KEPT: usize = 64;
 
 const SERVING: &str = ":tensorflow:serving:";
 const LOADER: &str = ":tensorflow:cc:saved_model:";
@@ -14,6 +20,8 @@ const BATCH_ROWS: Buckets = (1.0, 2.0, 14);
 
 pub struct Metrics {
     registry: Registry,
+    /// The paths of the versions that were unloaded last.
+    retired: Mutex<VecDeque<String>>,
     pub request_count: IntCounterVec,
     pub request_latency: HistogramVec,
     pub runtime_latency: HistogramVec,
@@ -113,6 +121,7 @@ impl Metrics {
             )?,
             load_latency: counter(LOADER, "load_latency", "Microseconds to load a version", &["model_path"])?,
             registry,
+            retired: Mutex::default(),
         })
     }
 
@@ -121,6 +130,22 @@ impl Metrics {
         if status == "OK" {
             self.request_latency.with_label_values(&[model, api, entry]).observe(micros(time));
         }
+    }
+
+    /// Drops the series of versions that were unloaded long ago, which would otherwise pile up.
+    pub fn retire(&self, path: String) {
+        let mut retired = lock(&self.retired);
+        retired.push_back(path);
+        let Some(oldest) = (retired.len() > RETIRED_KEPT).then(|| retired.pop_front()).flatten() else {
+            return;
+        };
+        // A series that is not there needs no removal.
+        _ = self.load_latency.remove_label_values(&[&oldest]);
+        for status in ["success", "fail"] {
+            _ = self.load_attempt_count.remove_label_values(&[&oldest, status]);
+        }
+        _ = self.warmup_latency.remove_label_values(&[&oldest, "OK"]);
+        _ = self.warmup_records_read.remove_label_values(&[&oldest, "OK"]);
     }
 
     pub fn page(&self) -> String {

@@ -65,11 +65,11 @@ impl Loader {
     ) -> Result<Servable> {
         let (start, path) = (Instant::now(), location.to_string());
         let outcome = location.fetch(files).and_then(|folder| {
-            let (loader, name, path) = (self.clone(), name.to_owned(), path.clone());
+            let (loader, name) = (self.clone(), name.to_owned());
             let load = move || {
                 let servable = Servable::load(name, version, folder, &loader.settings, previous.as_deref());
                 let warmed =
-                    servable.and_then(|servable| servable.warm_up(&loader.metrics, &path).map(|()| servable));
+                    servable.and_then(|servable| servable.warm_up(&loader.metrics).map(|()| servable));
                 host::release_freed_memory();
                 warmed
             };
@@ -97,6 +97,7 @@ impl Loader {
     /// Returns at once. The version is freed when its last request has ended, and not on that request's thread.
     pub fn unload(self: &Arc<Self>, servable: Arc<Servable>, then: impl FnOnce() + Send + 'static) {
         let loader = self.clone();
+        self.metrics.retire(servable.folder.origin.clone());
         // Without a thread, it is freed by whoever holds it last.
         _ = host::spawn("unload", move || {
             while Arc::strong_count(&servable) > 1 {

@@ -35,7 +35,7 @@ pub struct Servable {
     /// The one used longest ago comes first.
     cuts: Mutex<Vec<(Cut, Arc<Runner>)>>,
     settings: Arc<Settings>,
-    folder: Folder,
+    pub folder: Folder,
 }
 
 pub struct Signature {

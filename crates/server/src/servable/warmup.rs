@@ -17,8 +17,7 @@ const FILE: &str = "assets.extra/tf_serving_warmup_requests";
 const MAX_RECORDS: u64 = 1000;
 
 impl Servable {
-    /// `path` is the version's name in the metrics.
-    pub fn warm_up(&self, metrics: &Metrics, path: &str) -> Result<()> {
+    pub fn warm_up(&self, metrics: &Metrics) -> Result<()> {
         let (file, start, mut count) = (self.folder.path.join(FILE), Instant::now(), 0);
         if self.settings.warmup_iterations == 0 || !file.exists() {
             return Ok(());
@@ -26,7 +25,7 @@ impl Servable {
         let outcome = self
             .replay_all(&file, &mut count)
             .map_err(|error| error.at(format_args!("record {count} of {FILE}")));
-        let labels = [path, status::name_of(&outcome)];
+        let labels = [&self.folder.origin, status::name_of(&outcome)];
         metrics.warmup_latency.with_label_values(&labels).observe(micros(start.elapsed()));
         metrics.warmup_records_read.with_label_values(&labels).inc_by(count);
         outcome

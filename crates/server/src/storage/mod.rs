@@ -32,6 +32,8 @@ pub struct File {
 /// A folder on a file system, which is removed with this if it is a copy.
 pub struct Folder {
     pub path: PathBuf,
+    /// The path or URI that it was asked for by.
+    pub origin: String,
     _copy: Option<TempDir>,
 }
 
@@ -117,11 +119,11 @@ impl Location {
     /// The folder itself, or a copy of its `files`.
     pub fn fetch(&self, files: &[File]) -> Result<Folder> {
         match self {
-            Self::Local(path) => Ok(Folder { path: path.clone(), _copy: None }),
+            Self::Local(path) => Ok(Folder { path: path.clone(), origin: self.to_string(), _copy: None }),
             Self::Remote(remote) => {
                 let copy = new_copy().map_err(|cause| Error::io(&std::env::temp_dir(), cause))?;
                 files.iter().try_for_each(|file| remote.download(&file.path, copy.path()))?;
-                Ok(Folder { path: copy.path().into(), _copy: Some(copy) })
+                Ok(Folder { path: copy.path().into(), origin: self.to_string(), _copy: Some(copy) })
             }
         }
     }
