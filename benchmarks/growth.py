@@ -22,7 +22,7 @@ ROUNDS = 3
 
 
 def throughput(binary: Path, case: Path, request: str, callers: int) -> float:
-    flags = [
+    flags: list[str | Path] = [
         "--request",
         case / f"{request}.request.pb",
         "--threads=1",

@@ -1,4 +1,5 @@
 import os
+import warnings
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Literal
 
@@ -54,6 +55,16 @@ class Model:
         """
         self._model.export(to, os.fsdecode(path), None if signatures is None else list(signatures.items()))
 
+    def compile(self, path: Path, signatures: Mapping[str, Function] | None = None) -> None:
+        """Writes the model as a bundle (`.ffb`), which `load` takes and starts at once.
+
+        `signatures` are as for `export`. Of the model's own, one that cannot be run is left out with a warning.
+        """
+        for cause in self._model.compile(
+            os.fsdecode(path), None if signatures is None else list(signatures.items())
+        ):
+            warnings.warn(f"left out of the bundle: {cause}", stacklevel=2)
+
     def save_variables(self, prefix: Path) -> None:
         """Writes the variables and mutable tables as a TensorFlow checkpoint, under the model's own keys."""
         self._model.save_variables(os.fsdecode(prefix))
@@ -82,7 +93,7 @@ def load(
     allow_read: Path | Iterable[Path] = (),
     allow_write: Path | Iterable[Path] = (),
 ) -> Model:
-    """Opens a SavedModel's folder, a folder of its numbered versions, a GraphDef (`.pb`, `.pbtxt`) or `.mlir`.
+    """Opens a SavedModel's folder, a folder of its numbered versions, a GraphDef (`.pb`, `.pbtxt`), `.mlir` or `.ffb`.
 
     `tags` choose a MetaGraph. By default it is the only one, or the one tagged `serve`.
     `threads` is the most that one call uses. By default it is one for each core.

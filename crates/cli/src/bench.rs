@@ -55,19 +55,28 @@ pub fn bench(args: &Args) -> Result<String> {
     let mut times = each.concat();
     times.sort_unstable();
     let percentile = |percent: usize| times[(times.len() * percent).div_ceil(100).max(1) - 1];
-    let steady = [("min", 0), ("p50", 50), ("p90", 90), ("p99", 99), ("max", 100)];
+    let steady = [("best", 0), ("median", 50), ("p90", 90), ("p99", 99), ("worst", 100)];
     let steady = steady.map(|(name, percent)| (name, percentile(percent)));
+    let (count, mean) =
+        (times.len(), |times: &[Duration]| times.iter().sum::<Duration>() / times.len() as u32);
+    // As tfcompile's benchmark has them.
+    let means = [
+        ("mean", "of all", mean(&times)),
+        ("trimmed_mean", "with 25% trimmed from each end", mean(&times[count / 4..count - count / 4])),
+        ("mean_of_best", "of the best 10%", mean(&times[..(count / 10).max(1)])),
+    ];
 
     let named = function.inputs().iter().map(|spec| &spec.name).zip(&tensors);
     let (isa, threads) = (model.isa(), model.threads());
     if args.json {
+        let all = steady.into_iter().chain(means.map(|(name, _, time)| (name, time)));
         let report = json!({
             "inputs": named.map(|(name, tensor)| (name, tensor.shape())).collect::<Value>(),
             "isa": isa,
             "threads": threads,
             "load": load.as_secs_f64(),
             "first_answer": first.as_secs_f64(),
-            "steady": steady.iter().map(|&(name, time)| (name, time.as_secs_f64())).collect::<Value>(),
+            "steady": all.map(|(name, time)| (name, time.as_secs_f64())).collect::<Value>(),
             "calls": times.len(),
             "calls_per_second": rate,
         });
@@ -80,6 +89,7 @@ pub fn bench(args: &Args) -> Result<String> {
         format!("load          {load:.2?}"),
         format!("first answer  {first:.2?}, with compiling"),
         format!("steady        {}", steady.map(|(name, time)| format!("{name} {time:.2?}")).join(", ")),
+        format!("mean          {}", means.map(|(_, how, time)| format!("{time:.2?} {how}")).join(", ")),
         format!("calls         {}, {rate:.1} a second", times.len()),
     ])))
 }

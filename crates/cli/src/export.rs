@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
-use ferroflow::{Model, Result, Stage};
+use ferroflow::{Function, Model, Result, Stage};
 
 use crate::model::Source;
 
@@ -18,7 +18,14 @@ pub struct Args {
     /// The .mlir file to write
     #[arg(short, long, value_name = "FILE")]
     output: PathBuf,
-    /// A signature to export [default: all]
+    #[command(flatten)]
+    choice: Choice,
+}
+
+/// The flags that `export` and `compile` share.
+#[derive(clap::Args)]
+pub struct Choice {
+    /// A signature to write [default: all]
     #[arg(long = "signature", value_name = "KEY", conflicts_with_all = ["feeds", "fetches"])]
     signatures: Vec<String>,
     /// A tensor that becomes an input of serving_default [default: the placeholders that the outputs need]
@@ -29,21 +36,24 @@ pub struct Args {
     fetches: Vec<String>,
 }
 
+impl Choice {
+    /// None if no flag is given.
+    pub fn functions(&self, model: &Model) -> Result<Vec<(&str, Function)>> {
+        if self.feeds.is_empty() && self.fetches.is_empty() {
+            return self.signatures.iter().map(|name| Ok((name.as_str(), model.signature(name)?))).collect();
+        }
+        let fetches = if self.fetches.is_empty() { model.sinks() } else { self.fetches.clone() };
+        let feeds =
+            if self.feeds.is_empty() { model.placeholders_for(&fetches)? } else { self.feeds.clone() };
+        Ok(vec![(Model::DEFAULT_SIGNATURE, model.function(&feeds, &fetches)?)])
+    }
+}
+
 pub fn export(args: &Args) -> Result<String> {
     let model = args.source.load(None)?;
-    let mut chosen = Vec::new();
-    for name in &args.signatures {
-        chosen.push((name.as_str(), model.signature(name)?));
-    }
-    if !(args.feeds.is_empty() && args.fetches.is_empty()) {
-        let fetches = if args.fetches.is_empty() { model.sinks() } else { args.fetches.clone() };
-        let feeds =
-            if args.feeds.is_empty() { model.placeholders_for(&fetches)? } else { args.feeds.clone() };
-        chosen.push((Model::DEFAULT_SIGNATURE, model.function(&feeds, &fetches)?));
-    }
-    match chosen.is_empty() {
-        true => model.export(args.to, &args.output)?,
-        false => model.export_functions(&chosen, args.to, &args.output)?,
+    match &args.choice.functions(&model)?[..] {
+        [] => model.export(args.to, &args.output)?,
+        chosen => model.export_functions(chosen, args.to, &args.output)?,
     }
     Ok(String::new())
 }

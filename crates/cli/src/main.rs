@@ -1,9 +1,11 @@
 //! The `ferroflow` command.
 
 mod bench;
+mod compile;
 mod exec;
 mod export;
 mod inputs;
+mod library;
 mod model;
 mod opt;
 mod profile;
@@ -32,6 +34,8 @@ enum Command {
     Bench(bench::Args),
     /// Show where a model's time goes, kernel by kernel
     Profile(profile::Args),
+    /// Compile a model ahead of time, into a bundle or a C library
+    Compile(compile::Args),
     /// Write a model as MLIR, at a stage of its compilation
     Export(export::Args),
     /// Verify MLIR text, run passes on it and print it
@@ -54,6 +58,7 @@ fn main() -> ExitCode {
         Command::Show(args) => show::show(&args),
         Command::Bench(args) => bench::bench(&args),
         Command::Profile(args) => profile::profile(&args),
+        Command::Compile(args) => compile::compile(&args),
         Command::Export(args) => export::export(&args),
         Command::Opt(args) => opt::opt(&args),
         Command::Exec(args) => exec::exec(args),

@@ -8,12 +8,15 @@ use tensor::ensure;
 
 #[derive(clap::Args)]
 pub struct Source {
-    /// A SavedModel folder, a GraphDef (.pb, .pbtxt) or an MLIR module (.mlir)
+    /// A SavedModel folder, a GraphDef (.pb, .pbtxt), an MLIR module (.mlir) or a bundle (.ffb)
     #[arg(value_name = "MODEL")]
     pub path: PathBuf,
     /// The tags of the MetaGraph, where a SavedModel has several ("" is the empty set)
     #[arg(long, value_name = "A,B")]
     pub tags: Option<String>,
+    /// A checkpoint that gives the variables their values; in a GraphDef, by their nodes' names
+    #[arg(long, value_name = "PREFIX")]
+    pub checkpoint: Option<PathBuf>,
     /// A folder that the model's ops may read, besides a SavedModel's own
     #[arg(long, value_name = "DIR")]
     pub allow_read: Vec<PathBuf>,
@@ -29,7 +32,7 @@ impl Source {
         };
         let mut options = Options::default();
         options.tags = self.tags.as_deref().map(split);
-        options.threads = threads;
+        (options.threads, options.checkpoint) = (threads, self.checkpoint.clone());
         (options.allow_read, options.allow_write) = (self.allow_read.clone(), self.allow_write.clone());
         Model::load_with(&self.path, &options)
     }

@@ -94,6 +94,7 @@ impl Entry {
 
 pub fn show(args: &Args) -> Result<String> {
     let model = args.source.load(None)?;
+    let bundle = model.verify_bundle()?;
     let entries: Vec<_> = if has_signatures(&model) {
         model.signature_names().map(|name| Entry::new(&model, Some(name.to_string()))).collect()
     } else {
@@ -103,6 +104,7 @@ pub fn show(args: &Args) -> Result<String> {
     if args.json {
         let report = json!({
             "tags": tags,
+            "bundle": bundle.map(|bundle| json!({ "build": bundle.build, "isa": bundle.isa })),
             "size": { "file_bytes": size.file_bytes, "nodes": size.nodes, "functions": size.functions },
             "signatures": entries.iter().map(|entry| entry.json(&args.source)).collect::<Value>(),
         });
@@ -113,6 +115,10 @@ pub fn show(args: &Args) -> Result<String> {
         bytes => format!("{:.1} MB", bytes / 1e6),
     };
     let mut lines = vec![format!("size: {files}, {} nodes, {} functions", size.nodes, size.functions)];
+    lines.extend(bundle.map(|bundle| match bundle.isa {
+        Some(isa) => format!("bundle: intact, compiled by this build for {isa}"),
+        None => format!("bundle: intact, compiled by {}, so it is compiled anew at each start", bundle.build),
+    }));
     if !tags.is_empty() {
         lines.push(format!("tags: {}", tags.join(",")));
     }

@@ -1,7 +1,7 @@
 //! The order of the passes.
 
 use ir::Module;
-use runtime::{Executable, Resources};
+use runtime::{Executable, Program, Resources};
 use tensor::Result;
 
 use crate::emit::{Weights, emit};
@@ -55,24 +55,26 @@ pub const SCHEDULE: &[&str] = &[
     "tf-mlrt-fuse",
 ];
 
+const PLAN_BUFFERS: &str = "plan-buffers";
+
 /// Names passes of [`OPTIMIZE`] and [`SCHEDULE`] to leave out, so that their worth can be measured.
 const SKIPPED: &str = "FERROFLOW_SKIP_PASSES";
 
 /// Compiles the function `main`.
-pub fn compile(
-    mut module: Module,
-    cx: &Context,
-    weights: &Weights,
-    resources: &Resources,
-) -> Result<Executable> {
+pub fn compile(module: Module, cx: &Context, weights: &Weights, resources: &Resources) -> Result<Executable> {
+    bind(program(module, cx, weights)?, cx, resources)
+}
+
+/// The bytecode of the function `main`.
+pub fn program(mut module: Module, cx: &Context, weights: &Weights) -> Result<Program> {
     let skipped = std::env::var(SKIPPED).unwrap_or_default();
     let mut optional = [OPTIMIZE, SCHEDULE].concat();
     for name in skipped.split(',').map(str::trim).filter(|name| !name.is_empty()) {
         let pass = passes::find(name).map_err(|error| error.at(SKIPPED))?;
         optional.retain(|&name| name != pass.name);
     }
-    passes::run(&mut module, &[NORMALIZE, LOWER, &optional].concat(), cx)?;
-    load(module, MAIN, cx, weights, resources)
+    passes::run(&mut module, &[NORMALIZE, LOWER, &optional, &[PLAN_BUFFERS]].concat(), cx)?;
+    emit(&module, MAIN, weights)
 }
 
 /// Makes the function `entry` of a lowered module ready to run.
@@ -83,6 +85,10 @@ pub fn load(
     weights: &Weights,
     resources: &Resources,
 ) -> Result<Executable> {
-    passes::run(&mut module, &["plan-buffers"], cx)?;
-    Executable::load(emit(&module, entry, weights)?, |kernel| ops::bind(kernel, cx.target.isa, resources))
+    passes::run(&mut module, &[PLAN_BUFFERS], cx)?;
+    bind(emit(&module, entry, weights)?, cx, resources)
+}
+
+fn bind(program: Program, cx: &Context, resources: &Resources) -> Result<Executable> {
+    Executable::load(program, |kernel| ops::bind(kernel, cx.target.isa, resources))
 }

@@ -11,7 +11,8 @@ use hashbrown::HashSet;
 use runtime::Resources;
 use tensor::{Code, Error, Result, Tensor, error};
 
-use crate::source::{Program, Source};
+use crate::source::Source;
+use crate::state::State;
 
 impl Source {
     /// What has yet to run before the cut can, and the resources that it gives their contents.
@@ -28,17 +29,18 @@ impl Source {
     }
 
     /// A module's initializers, which run before anything else does.
-    fn initializers(&self) -> &[Cut] {
-        if let Program::Module(stored) = &self.program { &stored.initializers } else { &[] }
+    fn initializers(&self) -> Result<&[Cut]> {
+        Ok(if let FrontEnd::Module(stored) = self.front_end()? { &stored.initializers } else { &[] })
     }
 
     /// The ops that the cut or the loading of its resources needs, and that have no declaration.
     pub fn unsupported(&self, cut: &Cut) -> Result<Vec<Unsupported>> {
-        let mut all = self.front_end().unsupported(cut)?;
+        let own = self.front_end()?;
+        let mut all = own.unsupported(&self.own_cut(cut)?)?;
         let pending = self.state.pending.lock().unwrap_or_else(PoisonError::into_inner);
         let (steps, _) = self.loading_steps(cut, &pending)?;
         let steps = steps.iter().map(|Step { graph, cut }| (FrontEnd::Graph(graph), cut));
-        for (front_end, cut) in steps.chain(self.initializers().iter().map(|cut| (self.front_end(), cut))) {
+        for (front_end, cut) in steps.chain(self.initializers()?.iter().map(|cut| (own, cut))) {
             for found in front_end.unsupported(cut)? {
                 match all.binary_search_by(|known| known.op.cmp(&found.op)) {
                     Ok(at) => all[at].count += found.count,
@@ -53,9 +55,18 @@ impl Source {
     /// all that they are computed from is still as TensorFlow's loader would find it.
     pub fn load_for(&self, cut: &Cut) -> Result<()> {
         let mut pending = self.state.pending.lock().unwrap_or_else(PoisonError::into_inner);
-        for cut in self.initializers() {
+        if let Some(bundle) = self.bundle() {
+            if pending.contains(State::BUNDLE) && !bundle.initialize(&self.state.resources)? {
+                pending.extend(self.initializers()?.iter().map(|cut| cut.targets[0].clone()));
+            }
+            pending.remove(State::BUNDLE);
+            if pending.is_empty() {
+                return Ok(());
+            }
+        }
+        for cut in self.initializers()? {
             if pending.contains(&cut.targets[0]) {
-                self.run_once(self.front_end(), cut, &self.state.resources, Path::new(""))
+                self.run_once(self.front_end()?, cut, &self.state.resources, Path::new(""))
                     .map_err(|error| error.at("the model's initializer"))?;
                 pending.remove(&cut.targets[0]);
             }
@@ -76,6 +87,9 @@ impl Source {
 
     /// Takes from the files all that the cut needs. What is wrong with the graph itself is left to its calls.
     pub fn read_resources(&self, cut: &Cut) -> Result<()> {
+        if self.bundle().is_some() {
+            return self.load_for(cut);
+        }
         let Some(Ok(names)) = self.saved_model().map(|model| import::resources(&model.graph, cut)) else {
             return Ok(());
         };
@@ -108,7 +122,7 @@ impl Source {
         self.load_for(&cut)?;
         let view = self.state.sandbox(files.clone());
         import::resources(graph, &cut)?.iter().for_each(|name| view.adopt(&self.state.resources, name));
-        self.run_once(self.front_end(), &cut, &view, &draft)
+        self.run_once(self.front_end()?, &cut, &view, &draft)
             .map_err(|error| error.at("the model's save op"))?;
         files.allow_write(folder)?;
         files.merge(&[draft], &prefix, false, false)
@@ -119,9 +133,34 @@ impl Source {
         let (cut, restored) = self.state.loading.restore().ok_or_else(no_saver)?;
         let sandbox =
             self.state.sandbox(self.state.files.with_checkpoint(Arc::new(Checkpoint::open(prefix)?)));
-        self.run_once(self.front_end(), cut, &sandbox, prefix)
+        self.run_once(self.front_end()?, cut, &sandbox, prefix)
             .map_err(|error| error.at("the model's restore op"))?;
         self.state.replace(&sandbox, restored);
+        Ok(())
+    }
+
+    /// Gives each variable of a graph the tensor of a checkpoint that has its node's name, once it is needed.
+    pub fn restore_by_name(&self, graph: &Graph, prefix: &Path) -> Result<()> {
+        type Read = dyn Fn(&str) -> Result<Tensor> + Send + Sync;
+        let index = prefix.extension().is_some_and(|extension| extension == "index");
+        let read: Arc<Read> = if prefix.is_file() && !index {
+            let (tensors, path) = (formats::read_v1_checkpoint(prefix)?, prefix.to_owned());
+            Arc::new(move |key| {
+                let tensor =
+                    tensors.get(key).cloned().unwrap_or_else(|| Err(error!(NotFound, "it is not there")));
+                tensor.map_err(|error| {
+                    error.at(format_args!("tensor {key:?} of checkpoint {}", path.display()))
+                })
+            })
+        } else {
+            let checkpoint =
+                Checkpoint::open(&if index { prefix.with_extension("") } else { prefix.into() })?;
+            Arc::new(move |key| checkpoint.read(key, ""))
+        };
+        for (node, resource) in import::variables(graph)? {
+            let read = read.clone();
+            self.state.resources.variable(&resource).defer(move || read(&node));
+        }
         Ok(())
     }
 

@@ -6,7 +6,6 @@ use compiler::export::{self, Entry, Stage};
 use compiler::passes::Access;
 use tensor::{Result, ensure};
 
-use crate::source::Program;
 use crate::{Function, Model};
 
 impl Model {
@@ -14,13 +13,7 @@ impl Model {
     /// It holds variables and tables as they are now. Of a model without signatures it holds the way from
     /// its placeholders to the tensors that nothing uses, as `serving_default`.
     pub fn export(&self, stage: Stage, path: impl AsRef<Path>) -> Result<()> {
-        let names = self.signature_names();
-        let mut signatures =
-            names.map(|name| Ok((name, self.signature(name)?))).collect::<Result<Vec<_>>>()?;
-        if signatures.is_empty() {
-            signatures.push((Self::DEFAULT_SIGNATURE, self.function(&self.placeholders(), &self.sinks())?));
-        }
-        self.export_functions(&signatures, stage, path)
+        self.export_functions(&self.all_signatures()?, stage, path)
     }
 
     /// As [`Self::export`], with these functions of the model as the signatures.
@@ -30,31 +23,46 @@ impl Model {
         stage: Stage,
         path: impl AsRef<Path>,
     ) -> Result<()> {
-        let source = &self.source;
-        if let Program::Module(stored) = &source.program {
-            let reached = stored.stage;
-            ensure!(
-                reached <= stage,
-                FailedPrecondition,
-                "the model is at stage {reached}, which comes after {stage}"
-            );
+        let reached = self.source.stage()?;
+        ensure!(
+            reached <= stage,
+            FailedPrecondition,
+            "the model is at stage {reached}, which comes after {stage}"
+        );
+        let module = self
+            .with_entries(signatures, |entries, state| export::model(entries, state, stage, self.target()))?;
+        let style = ir::Style { locations: true, ..ir::Style::default() };
+        formats::stream_atomically(path.as_ref(), &mut |file| module.write_text(style, file))
+    }
+
+    pub(crate) fn all_signatures(&self) -> Result<Vec<(&str, Function)>> {
+        if self.signature_names().len() == 0 {
+            return Ok(vec![(Self::DEFAULT_SIGNATURE, self.function(&self.placeholders(), &self.sinks())?)]);
         }
+        self.signature_names().map(|name| Ok((name, self.signature(name)?))).collect()
+    }
+
+    /// Imports the signatures, and calls `body` with them and the model's state, which no request writes meanwhile.
+    pub(crate) fn with_entries<T>(
+        &self,
+        signatures: &[(&str, Function)],
+        body: impl FnOnce(Vec<Entry>, &export::State) -> Result<T>,
+    ) -> Result<T> {
         ensure!(!signatures.is_empty(), "there is no signature to export");
-        let turn = source.state.wait_for(Some(Access::Read));
-        let mut entries = Vec::<Entry>::new();
+        let (source, mut entries) = (&self.source, Vec::<Entry>::new());
+        let _shared = source.state.wait_for(Some(Access::Read));
         for (name, function) in signatures {
             ensure!(entries.iter().all(|entry| entry.name != *name), "signature {name:?} is given twice");
             let entry = function.entry(name, source);
             entries.push(entry.map_err(|error| error.at(format_args!("signature {name:?}")))?);
         }
-        let state = export::State {
-            resources: &source.state.resources,
-            files: &source.state.files,
-            assets: source.assets(),
-        };
-        let module = export::model(entries, &state, stage, source.target)?;
-        drop(turn);
-        let style = ir::Style { locations: true, ..ir::Style::default() };
-        formats::stream_atomically(path.as_ref(), &mut |file| module.write_text(style, file))
+        body(
+            entries,
+            &export::State {
+                resources: &source.state.resources,
+                files: &source.state.files,
+                assets: source.assets(),
+            },
+        )
     }
 }

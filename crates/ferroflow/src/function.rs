@@ -68,7 +68,7 @@ struct Inner {
     source: Arc<Source>,
     inputs: Vec<TensorSpec>,
     outputs: Vec<TensorSpec>,
-    /// In a module, the function that it is.
+    /// In a module, the function that it is, and in a bundle the signature.
     target: Option<String>,
     plans: Plans,
 }
@@ -84,6 +84,10 @@ impl Function {
             inner: Arc::new(Inner { source, inputs, outputs, target, plans: Plans::default() }),
             timeout: None,
         }
+    }
+
+    pub(crate) fn is(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.inner, &other.inner)
     }
 
     pub fn inputs(&self) -> &[TensorSpec] {
@@ -132,7 +136,7 @@ impl Function {
             self.add_plan(shapes)
         } else {
             let cut = self.cut(&shapes)?;
-            self.inner.source.front_end().import(&cut).and_then(|_| self.inner.source.load_for(&cut))
+            self.inner.source.import(&cut).and_then(|_| self.inner.source.load_for(&cut))
         }
     }
 
@@ -239,7 +243,7 @@ impl Function {
     pub(crate) fn entry(&self, name: &str, source: &Arc<Source>) -> Result<Entry> {
         ensure!(Arc::ptr_eq(source, &self.inner.source), "it is a function of another model");
         let cut = self.cut(&vec![PartialShape::UNRANKED; self.inputs().len()])?;
-        let module = source.front_end().import(&cut)?;
+        let module = source.import(&cut)?;
         source.load_for(&cut)?;
         let info = |TensorSpec { name, dtype, shape, default, tensor }| TensorInfo {
             name,

@@ -12,7 +12,9 @@
 //!
 //! A [`Model`] and its [`Function`]s are cheap to clone, and many threads may call them at once.
 
+mod bundled;
 mod checkpoints;
+mod compile;
 mod exec;
 mod export;
 mod function;
@@ -23,12 +25,14 @@ mod premises;
 mod profile;
 mod source;
 mod state;
+mod tfcompile;
 
+pub use compile::{Interface, Variable};
 pub use compiler::export::Stage;
 pub use compiler::import::Unsupported;
 pub use exec::{ExecOptions, exec};
 pub use function::{Function, TensorSpec};
-pub use model::{Model, Options, Size};
+pub use model::{BundleInfo, Model, Options, Size};
 pub use ops::families::tfrt::Event;
 pub use profile::{KernelProfile, Peak, Profile, Span};
 pub use tensor::{Bool, C64, C128, Code, DType, Element, Error, PartialShape, Result, Tensor, bf16, f16};

@@ -5,7 +5,7 @@ use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use compiler::import::{Cut, MAIN};
+use compiler::import::{self, Cut, FrontEnd, MAIN};
 use formats::{Signature, TensorInfo};
 use tensor::{Result, bail, ensure};
 use walkdir::WalkDir;
@@ -27,6 +27,9 @@ pub struct Options {
     /// Reads the variables and tables of every signature at once, and maps no file. The model then outlives
     /// files that are overwritten or truncated, at the price of keeping its weights beside their packed forms.
     pub in_memory: bool,
+    /// The prefix of a checkpoint that gives the variables their values. In a GraphDef each takes the tensor that
+    /// has its node's name, and the checkpoint may have the V1 format.
+    pub checkpoint: Option<PathBuf>,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -39,7 +42,16 @@ pub struct Size {
     pub functions: usize,
 }
 
-/// A loaded SavedModel, GraphDef or MLIR module.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct BundleInfo {
+    /// The build of Ferroflow that made it.
+    pub build: String,
+    /// The instruction set that it was compiled for, or `None` if this build compiles it anew.
+    pub isa: Option<String>,
+}
+
+/// A loaded SavedModel, GraphDef, MLIR module or bundle.
 #[derive(Clone)]
 pub struct Model {
     pub(crate) source: Arc<Source>,
@@ -49,7 +61,8 @@ pub struct Model {
 impl Model {
     pub const DEFAULT_SIGNATURE: &str = "serving_default";
 
-    /// Opens a SavedModel's folder, a folder of its numbered versions, a GraphDef (`.pb`, `.pbtxt`) or a `.mlir` file.
+    /// Opens a SavedModel's folder, a folder of its numbered versions, a GraphDef (`.pb`, `.pbtxt`), a `.mlir` file or
+    /// a bundle (`.ffb`).
     pub fn load(path: impl AsRef<Path>) -> Result<Self> {
         Self::load_with(path, &Options::default())
     }
@@ -70,7 +83,15 @@ impl Model {
             Program::Module(stored) => (stored.signatures.iter())
                 .map(|(name, (target, signature))| (name.clone(), function(signature, Some(target.clone()))))
                 .collect(),
+            Program::Bundle(bundled) => (bundled.bundle.signatures.iter())
+                .map(|(name, signature)| (name.clone(), function(signature, Some(name.clone()))))
+                .collect(),
         };
+        match (&options.checkpoint, &source.program) {
+            (Some(prefix), Program::GraphDef(graph)) => source.restore_by_name(graph, prefix)?,
+            (Some(prefix), _) => source.restore_variables(prefix)?,
+            (None, _) => {}
+        }
         if options.in_memory {
             signatures.values().try_for_each(Function::read_resources)?;
         }
@@ -78,7 +99,8 @@ impl Model {
     }
 
     pub fn tags(&self) -> &[String] {
-        self.source.saved_model().map_or(&[], |model| &model.tags)
+        let of_bundle = self.source.bundle().map(|bundle| bundle.tags());
+        self.source.saved_model().map(|model| &model.tags[..]).or(of_bundle).unwrap_or_default()
     }
 
     /// In alphabetical order. A GraphDef has none.
@@ -86,10 +108,11 @@ impl Model {
         self.signatures.keys().map(String::as_str)
     }
 
-    /// A SavedModel's serialized `SignatureDef`s by name, just as they are stored.
+    /// A SavedModel's or a bundle's serialized `SignatureDef`s by name, just as they are stored.
     pub fn signature_defs(&self) -> impl Iterator<Item = (&str, &[u8])> {
-        let defs = self.source.saved_model().into_iter().flat_map(|model| &model.signature_defs);
-        defs.map(|(name, def)| (&name[..], &def[..]))
+        let of_bundle = self.source.bundle().map(|bundle| bundle.signature_defs());
+        let defs = self.source.saved_model().map(|model| &model.signature_defs).or(of_bundle);
+        defs.into_iter().flatten().map(|(name, def)| (&name[..], &def[..]))
     }
 
     pub fn signature(&self, name: &str) -> Result<Function> {
@@ -119,7 +142,7 @@ impl Model {
     /// The function from any tensors of the graph to any others. They are named like `x:0`.
     pub fn function(&self, feeds: &[impl AsRef<str>], fetches: &[impl AsRef<str>]) -> Result<Function> {
         let spec = |name: &str| {
-            let (dtype, shape) = self.source.front_end().describe(name)?;
+            let (dtype, shape) = self.source.front_end()?.describe(name)?;
             Ok(TensorSpec { name: name.into(), dtype, shape, default: None, tensor: name.into() })
         };
         let inputs = feeds.iter().map(|name| spec(name.as_ref())).collect::<Result<_>>()?;
@@ -140,23 +163,35 @@ impl Model {
 
     /// The tensors that are likely to be a GraphDef's inputs.
     pub fn placeholders(&self) -> Vec<String> {
-        self.source.front_end().placeholders()
+        self.source.front_end().map(FrontEnd::placeholders).unwrap_or_default()
     }
 
     /// Those of the [`Self::placeholders`] that these tensors need.
     pub fn placeholders_for(&self, fetches: &[impl AsRef<str>]) -> Result<Vec<String>> {
         let fetches = fetches.iter().map(|name| name.as_ref().into()).collect();
-        let unfed = self.source.front_end().unfed(&Cut { fetches, ..Cut::default() })?;
+        let unfed = self.source.front_end()?.unfed(&Cut { fetches, ..Cut::default() })?;
         Ok(unfed.into_iter().map(|node| node + ":0").collect())
     }
 
     /// The tensors that nothing uses, which are likely to be a GraphDef's outputs.
     pub fn sinks(&self) -> Vec<String> {
-        self.source.front_end().sinks()
+        self.source.front_end().map(FrontEnd::sinks).unwrap_or_default()
+    }
+
+    /// For a bundle, checks all of its data, and tells what made it. Otherwise each part is checked when it is used.
+    pub fn verify_bundle(&self) -> Result<Option<BundleInfo>> {
+        let Some(bundle) = self.source.bundle() else { return Ok(None) };
+        bundle.verify().map_err(|error| error.at(self.source.path.display()))?;
+        Ok(Some(BundleInfo { build: bundle.build().into(), isa: bundle.isa().map(String::from) }))
+    }
+
+    /// Whether [`Self::function`] can cut it between any tensors.
+    pub fn has_graph(&self) -> bool {
+        self.source.graph().is_some()
     }
 
     pub fn size(&self) -> Size {
-        let (nodes, functions) = self.source.front_end().size();
+        let (nodes, functions) = self.source.front_end().map(FrontEnd::size).unwrap_or_default();
         let entries = WalkDir::new(&self.source.path).follow_links(true).max_depth(2).into_iter().flatten();
         let file_bytes = entries
             .filter_map(|entry| entry.metadata().ok())
@@ -183,7 +218,7 @@ impl Model {
 
 /// Old signatures leave out types, which the graph then tells. One that it cannot fails when it is called.
 fn declared(source: &Source, info: &TensorInfo) -> TensorSpec {
-    let dtype = info.dtype.or_else(|| source.front_end().describe(&info.tensor).ok()?.0);
+    let dtype = info.dtype.or_else(|| import::describe(source.graph()?, &info.tensor).ok()?.0);
     TensorSpec {
         name: info.name.clone(),
         dtype,

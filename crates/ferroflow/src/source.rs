@@ -5,6 +5,8 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use arc_swap::ArcSwap;
+use bundle::Bundle;
+use compiler::export::Stage;
 use compiler::import::{Cut, FrontEnd, Stored};
 use compiler::passes::{Access, Context};
 use compiler::{Weights, pipeline};
@@ -15,6 +17,7 @@ use runtime::Executable;
 use tensor::Result;
 
 use crate::Options;
+use crate::bundled::Bundled;
 use crate::premises::Premises;
 use crate::state::State;
 
@@ -31,6 +34,7 @@ pub enum Program {
     SavedModel(Box<SavedModel>),
     GraphDef(Graph),
     Module(Box<Stored>),
+    Bundle(Box<Bundled>),
 }
 
 impl Source {
@@ -42,11 +46,14 @@ impl Source {
             }
             ModelPath::GraphDef(file) => (Program::GraphDef(Graph::read(&file)?), file),
             ModelPath::Mlir(file) => (Program::Module(read_module(&file)?.into()), file),
+            ModelPath::Bundle(file) => {
+                (Program::Bundle(Bundled::new(Bundle::open(&file, !options.in_memory, target)?).into()), file)
+            }
         };
         let mut files = Files::default();
         match &program {
             Program::SavedModel(model) => files = Files::of(model),
-            Program::GraphDef(_) => {}
+            Program::GraphDef(_) | Program::Bundle(_) => {}
             Program::Module(stored) => {
                 let embedded =
                     stored.assets.iter().filter_map(|asset| Some((&asset.path, asset.contents.clone()?)));
@@ -68,12 +75,48 @@ impl Source {
         if let Program::SavedModel(model) = &self.program { Some(model) } else { None }
     }
 
-    pub fn front_end(&self) -> FrontEnd<'_> {
-        match &self.program {
+    pub fn bundle(&self) -> Option<&Bundle> {
+        if let Program::Bundle(bundled) = &self.program { Some(&bundled.bundle) } else { None }
+    }
+
+    pub fn graph(&self) -> Option<&Graph> {
+        if let Program::GraphDef(graph) = &self.program {
+            Some(graph)
+        } else {
+            self.saved_model().map(|model| &model.graph)
+        }
+    }
+
+    pub fn front_end(&self) -> Result<FrontEnd<'_>> {
+        Ok(match &self.program {
             Program::SavedModel(model) => FrontEnd::Graph(&model.graph),
             Program::GraphDef(graph) => FrontEnd::Graph(graph),
             Program::Module(stored) => FrontEnd::Module(stored),
+            Program::Bundle(bundled) => FrontEnd::Module(bundled.stored()?),
+        })
+    }
+
+    /// A function's cut as the front end takes it.
+    pub fn own_cut(&self, cut: &Cut) -> Result<Cut> {
+        if let Program::Bundle(bundled) = &self.program {
+            bundled.cut_of_module(cut)
+        } else {
+            Ok(cut.clone())
         }
+    }
+
+    pub fn import(&self, cut: &Cut) -> Result<ir::Module> {
+        self.front_end()?.import(&self.own_cut(cut)?)
+    }
+
+    /// How far the model had been compiled when it was stored.
+    pub fn stage(&self) -> Result<Stage> {
+        Ok(if let FrontEnd::Module(stored) = self.front_end()? { stored.stage } else { Stage::TfExecutor })
+    }
+
+    /// Those that a bundle has left to its callers.
+    pub fn live_variables(&self) -> Vec<String> {
+        self.bundle().map(|bundle| bundle.live_variables().into()).unwrap_or_default()
     }
 
     /// The paths by which the model's ops read its assets.
@@ -82,12 +125,18 @@ impl Source {
             Program::SavedModel(model) => model.assets.iter().map(|asset| asset.path.clone()).collect(),
             Program::GraphDef(_) => Vec::new(),
             Program::Module(stored) => stored.assets.iter().map(|asset| asset.path.clone()).collect(),
+            Program::Bundle(bundled) => bundled.bundle.assets().map(PathBuf::from).collect(),
         }
     }
 
     /// `before` are the premises of the plan that the new one replaces.
     pub fn compile(&self, cut: &Cut, before: Option<&Premises>) -> Result<(Executable, Premises)> {
-        let module = self.front_end().import(cut)?;
+        if let Program::Bundle(bundled) = &self.program
+            && let Some(executable) = bundled.stored_plan(cut, &self.state.resources)?
+        {
+            return self.load_for(cut).map(|()| (executable, Premises::new(&self.state, None)));
+        }
+        let module = self.import(cut)?;
         let _shared = self.state.wait_for(Some(Access::Read));
         self.load_for(cut)?;
         if before.is_some() {

@@ -33,6 +33,9 @@ pub struct Turn<'a> {
 }
 
 impl State {
+    /// What is pending until a bundle's initializer has run.
+    pub const BUNDLE: &str = "";
+
     /// Reads the checkpoint's index, and no tensor.
     pub fn new(program: &Program, mut files: Files, in_memory: bool) -> Result<Self> {
         let mut state = Self::default();
@@ -43,6 +46,10 @@ impl State {
             }
             state.pending =
                 Mutex::new(stored.initializers.iter().flat_map(|cut| cut.targets.clone()).collect());
+        }
+        if let Program::Bundle(bundled) = program {
+            bundled.bundle.furnish(&state.resources, &mut files)?;
+            state.pending = Mutex::new([Self::BUNDLE.into()].into());
         }
         if let Program::SavedModel(model) = program {
             state.loading = Loading::of(model)?;

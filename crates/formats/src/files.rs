@@ -10,7 +10,7 @@ use tensor::{Error, Result, ensure, error};
 const MAX_FILE_BYTES: u64 = 8 << 30;
 
 /// Opens a regular file and tells its size. A pipe or a device in its place could block or never end.
-pub(crate) fn open(path: &Path) -> Result<(File, u64)> {
+pub fn open(path: &Path) -> Result<(File, u64)> {
     let failed = |cause| Error::io(path, cause);
     let metadata = fs::metadata(path).map_err(failed)?;
     ensure!(metadata.is_file(), "{}: not a regular file", path.display());

@@ -17,7 +17,12 @@ pub enum ModelPath {
     GraphDef(PathBuf),
     /// The `.mlir` file.
     Mlir(PathBuf),
+    /// The `.ffb` file.
+    Bundle(PathBuf),
 }
+
+/// What a bundle starts with. As in PNG, a transfer in text mode would change it.
+pub const BUNDLE_MAGIC: &[u8] = b"\x89FFB\r\n\x1a\n";
 
 const KERAS: &str = "this is a Keras model, which holds no TensorFlow graph: export it with \
     `keras.models.load_model(PATH).export(FOLDER)` and give that folder";
@@ -34,7 +39,8 @@ const PART: &str = "this is only a part of a model";
 /// How many entries the search for a model near by may look at.
 const MAX_SEARCHED: usize = 2000;
 
-/// Understands a SavedModel folder, its `saved_model.pb`, a folder of numbered versions, a GraphDef and MLIR text.
+/// Understands a SavedModel folder, its `saved_model.pb`, a folder of numbered versions, a GraphDef, MLIR text, and
+/// a bundle or a folder with one.
 pub fn locate(path: &Path) -> Result<ModelPath> {
     let metadata = fs::metadata(path).map_err(|cause| match path.with_added_extension("index").exists() {
         true => refuse(path, CHECKPOINT),
@@ -47,9 +53,12 @@ pub fn locate(path: &Path) -> Result<ModelPath> {
         let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
         return locate_in(folder);
     }
-    match advice_by_name(&lowercase_name(path)).or(advice_by_content(&head(path)?)) {
+    let head = head(path)?;
+    match advice_by_name(&lowercase_name(path)).or(advice_by_content(&head)) {
+        _ if head == BUNDLE_MAGIC => Ok(ModelPath::Bundle(path.into())),
         Some(advice) => Err(refuse(path, advice)),
         None if lowercase_name(path).ends_with(".mlir") => Ok(ModelPath::Mlir(path.into())),
+        None if is_bundle(path) => Ok(ModelPath::Bundle(path.into())),
         None => Ok(ModelPath::GraphDef(path.into())),
     }
 }
@@ -63,9 +72,12 @@ fn locate_in(folder: &Path) -> Result<ModelPath> {
     }
     let entries = entries(folder).map_err(|cause| Error::io(folder, cause))?;
     let version = |path: &Path| path.file_name()?.to_str()?.parse::<u64>().ok();
-    let versions = entries.iter().filter(|path| version(path).is_some() && main_file(path).is_some());
+    let versions = entries.iter().filter(|path| version(path).is_some() && holds_model(path));
     if let Some(latest) = versions.max_by_key(|path| version(path)) {
         return locate_in(latest);
+    }
+    if let Some(bundle) = lone_bundle(folder) {
+        return Ok(ModelPath::Bundle(bundle));
     }
     let is_graph = |path: &&PathBuf| {
         let name = lowercase_name(path);
@@ -83,6 +95,20 @@ fn locate_in(folder: &Path) -> Result<ModelPath> {
         ": it needs a saved_model.pb or saved_model.pbtxt, or numbered versions that have one".into()
     };
     Err(error!(NotFound, "{}: this folder holds no SavedModel{hint}", folder.display()))
+}
+
+fn is_bundle(path: &Path) -> bool {
+    lowercase_name(path).ends_with(".ffb")
+}
+
+fn lone_bundle(folder: &Path) -> Option<PathBuf> {
+    let mut bundles = entries(folder).ok()?.into_iter().filter(|path| is_bundle(path));
+    bundles.next().filter(|_| bundles.next().is_none())
+}
+
+/// Whether the folder is itself a SavedModel, or has one bundle.
+pub fn holds_model(folder: &Path) -> bool {
+    main_file(folder).is_some() || lone_bundle(folder).is_some()
 }
 
 fn refuse(path: &Path, advice: &str) -> Error {

@@ -16,6 +16,14 @@ use crate::{files, reflect, text};
 mod generated {
     include!(concat!(env!("OUT_DIR"), "/tensorflow.rs"));
 
+    pub mod ferroflow {
+        include!(concat!(env!("OUT_DIR"), "/tensorflow.ferroflow.rs"));
+    }
+
+    pub mod tf2xla {
+        include!(concat!(env!("OUT_DIR"), "/tensorflow.tf2xla.rs"));
+    }
+
     pub mod serving {
         include!(concat!(env!("OUT_DIR"), "/tensorflow.serving.rs"));
     }
@@ -28,7 +36,7 @@ pub fn decode<M: Message + Default>(bytes: Bytes, what: &str) -> Result<M> {
 }
 
 /// The binary form of the `message` in a file, which holds the text form if its name ends in `.pbtxt`.
-pub(crate) fn read(path: &Path, message: &str) -> Result<Bytes> {
+pub fn read(path: &Path, message: &str) -> Result<Bytes> {
     let bytes = files::read(path)?;
     ensure!(!bytes.is_empty(), DataLoss, "{}: the file is empty", path.display());
     if path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("pbtxt")) {

@@ -15,6 +15,7 @@ use crate::gemm::output::Output;
 use crate::gemm::pack::Layout;
 use crate::gemm::product::{Left, MAX_DEPTH, Product, Right};
 use crate::gemm::{self, Epilogue, Matrix};
+use crate::packing::Geometry;
 use crate::window::{Window, volume};
 use crate::{Isa, Threads};
 
@@ -22,7 +23,7 @@ use crate::{Isa, Threads};
 static PADDING: [f32; MAX_DEPTH] = [0.0; MAX_DEPTH];
 
 /// The shape of weights in TensorFlow's layout, `[depth, height, width, input, output]`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Filter {
     pub kernel: [usize; 3],
     /// In each group.
@@ -44,20 +45,18 @@ impl Filter {
     }
 
     /// The layout of a packed matrix, and how many of them there are.
-    fn layout(&self, isa: Isa) -> (Layout, usize) {
+    pub(crate) fn layout(&self, isa: impl Into<Geometry>) -> (Layout, usize) {
         assert!(self.groups > 0 && self.output_channels.is_multiple_of(self.groups));
         let depth = volume(&[volume(&self.kernel), self.input_channels]);
         if self.is_depthwise() {
-            return (
-                Layout { depth, columns: self.output_channels, width: isa.lanes(), lanes: isa.lanes() },
-                1,
-            );
+            let Geometry { lanes, .. } = isa.into();
+            return (Layout { depth, columns: self.output_channels, width: lanes, lanes }, 1);
         }
         (Layout::for_runs(isa, depth, self.output_channels / self.groups, self.input_channels), self.groups)
     }
 }
 
-pub fn packed_len(isa: Isa, filter: &Filter) -> usize {
+pub fn packed_len(isa: impl Into<Geometry>, filter: &Filter) -> usize {
     if filter.is_matrix() {
         return gemm::packed_len(isa, filter.input_channels, filter.output_channels);
     }

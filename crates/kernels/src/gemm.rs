@@ -26,6 +26,7 @@ use std::ops::Range;
 pub use batched::{BatchAxis, Batched, multiply_batched};
 pub use plain::multiply_batched_any;
 
+use crate::packing::Geometry;
 use crate::{Block, Isa, Threads};
 use grid::Grid;
 use output::{LINE_LEN, Output};
@@ -96,8 +97,13 @@ pub struct Epilogue<'a> {
 }
 
 /// The length of a `depth` by `columns` matrix once it is packed. A last line tells whether it is finite.
-pub fn packed_len(isa: Isa, depth: usize, columns: usize) -> usize {
+pub fn packed_len(isa: impl Into<Geometry>, depth: usize, columns: usize) -> usize {
     Layout::for_product(isa, depth, columns).len() + LINE_LEN
+}
+
+/// Whether one product's tasks would each pack the same blocks, so that [`pack`] repays its trip through memory.
+pub fn packing_first_pays(rows: usize, depth: usize, columns: usize) -> bool {
+    rows > 2 * grid::MAX_ROWS && depth.saturating_mul(columns) >= 1 << 16
 }
 
 /// Lays `b` out for [`multiply_packed`], which is fastest if `out` starts on a cache line.

@@ -12,6 +12,7 @@ mod isa;
 mod lanes;
 mod math;
 pub mod movement;
+pub mod packing;
 pub mod peak;
 pub mod pooling;
 pub mod reduce;

@@ -16,11 +16,11 @@ pub use framework::definition::{Arg, AttributeDef, Behavior, Count, Declaration,
 pub use framework::dim::{Dim, Dims, Extent};
 pub use framework::fact::{Contents, Fact};
 use framework::primitive::KernelDef;
-pub use framework::primitive::{Bind, Composite, Primitive, PrimitiveHooks, Work};
+pub use framework::primitive::{Bind, Composite, Derived, Primitive, PrimitiveHooks, Work};
 use hashbrown::HashMap;
 use kernels::Isa;
 use runtime::{Kernel, KernelSpec, Resources};
-use tensor::{Result, Shape, error};
+use tensor::{Result, Shape, ensure, error};
 
 /// The declaration of the op of this name, such as `tf.AddV2`.
 pub fn find(name: &str) -> Option<&'static OpDef> {
@@ -34,17 +34,37 @@ pub fn all() -> impl Iterator<Item = &'static OpDef> {
 
 /// Makes the kernel of an instruction. Nothing that this refers to needs the compiler.
 pub fn bind(spec: &KernelSpec, isa: Isa, resources: &Resources) -> Result<Kernel> {
-    let kernel = kernel(spec).ok_or_else(|| error!(Unimplemented, "{} has no kernel", spec.name))?;
-    (kernel.bind)(&spec.attributes, &Bind { isa, operand_types: &spec.operand_types, resources })
+    (kernel(spec)?.bind)(&spec.attributes, &Bind { isa, operand_types: &spec.operand_types, resources })
 }
 
 /// What an instruction does on operands and results of these shapes, if its op tells.
 pub fn work(spec: &KernelSpec, operands: &[Shape], results: &[Shape]) -> Option<Work> {
-    (kernel(spec)?.work)(&spec.attributes, operands, results)
+    (kernel(spec).ok()?.work)(&spec.attributes, operands, results)
 }
 
-fn kernel(spec: &KernelSpec) -> Option<&'static KernelDef> {
-    families::KERNELS.iter().copied().flatten().flatten().find(|kernel| kernel.name == spec.name)
+/// As [`Primitive::derived`].
+pub fn derived(spec: &KernelSpec) -> Result<Vec<(usize, Derived)>> {
+    (kernel(spec)?.derived)(&spec.attributes)
+}
+
+/// Refuses an instruction from a file whose operands or results are not as many as its op declares.
+pub fn check_counts(spec: &KernelSpec, results: usize) -> Result<()> {
+    for (args, count) in kernel(spec)?.args.into_iter().zip([spec.operand_types.len(), results]) {
+        let single = args.iter().filter(|arg| arg.count == Count::One).count();
+        ensure!(
+            count == single || count > single && single < args.len(),
+            DataLoss,
+            "{} cannot have {count} operands or results",
+            spec.name
+        );
+    }
+    Ok(())
+}
+
+fn kernel(spec: &KernelSpec) -> Result<&'static KernelDef> {
+    let kernel =
+        families::KERNELS.iter().copied().flatten().flatten().find(|kernel| kernel.name == spec.name);
+    kernel.ok_or_else(|| error!(Unimplemented, "{} has no kernel", spec.name))
 }
 
 #[cfg(test)]

@@ -81,6 +81,27 @@ impl Model {
         py.detach(export).map_err(raise)
     }
 
+    /// Returns why each signature was left out.
+    fn compile(
+        &self,
+        py: Python,
+        path: PathBuf,
+        signatures: Option<Vec<(String, PyRef<Function>)>>,
+    ) -> PyResult<Vec<String>> {
+        let chosen = signatures.map(|all| {
+            Vec::from_iter(all.into_iter().map(|(name, function)| (name, function.function.clone())))
+        });
+        let compile = || {
+            let (mut interface, left_out) =
+                if chosen.is_some() { Default::default() } else { self.0.interface()? };
+            interface.signatures.extend(chosen.unwrap_or_default());
+            self.0
+                .compile(&interface, path)
+                .map(|()| left_out.iter().map(|error| error.message().into()).collect())
+        };
+        py.detach(compile).map_err(raise)
+    }
+
     fn save_variables(&self, py: Python, prefix: PathBuf) -> PyResult<()> {
         py.detach(|| self.0.save_variables(prefix)).map_err(raise)
     }

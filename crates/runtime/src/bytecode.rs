@@ -2,8 +2,9 @@
 
 use std::sync::Arc;
 
+use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
-use tensor::{DType, Shape, Tensor};
+use tensor::{DType, Tensor};
 
 /// Counted from the start of the running function's registers.
 pub type Register = u32;
@@ -20,12 +21,13 @@ pub struct Program<K = KernelSpec> {
     pub functions: Vec<Function<K>>,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Function<K = KernelSpec> {
     /// The arguments arrive in the first registers.
     pub register_count: usize,
     pub instructions: Vec<Instruction<K>>,
     /// One for each instruction.
+    #[serde(with = "shared")]
     pub sources: Vec<Arc<Source>>,
 }
 
@@ -36,7 +38,7 @@ impl<K> Default for Function<K> {
 }
 
 /// What an instruction stands for.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Source {
     /// The model's nodes, as errors name them.
     pub location: String,
@@ -46,7 +48,7 @@ pub struct Source {
     pub kernel: Option<KernelSpec>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Operand {
     Constant(u32),
     Register(Register),
@@ -54,17 +56,20 @@ pub enum Operand {
     LastUse(Register),
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Instruction<K = KernelSpec> {
     pub action: Action<K>,
+    #[serde(with = "list")]
     pub operands: SmallVec<[Operand; 2]>,
     /// Distinct from the registers of the operands.
+    #[serde(with = "list")]
     pub results: SmallVec<[Register; 4]>,
     /// The registers that are dead after this instruction, whose buffers can be reused.
+    #[serde(with = "list")]
     pub released: SmallVec<[Register; 4]>,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Action<K = KernelSpec> {
     Kernel(K),
     /// Makes each operand a result, in order, and goes to the label.
@@ -95,7 +100,7 @@ pub enum Action<K = KernelSpec> {
     Map(Callee),
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Slicing {
     /// How many operands are sliced. The others are the rest of what the stretch reads.
     pub sliced: usize,
@@ -103,12 +108,12 @@ pub struct Slicing {
     pub fewest: usize,
     pub most: usize,
     /// The type of each result, and the shape of its rows.
-    pub results: Vec<(DType, Shape)>,
+    pub results: Vec<(DType, Vec<usize>)>,
     pub end: Label,
 }
 
 /// All that is needed to make a kernel.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct KernelSpec {
     pub name: String,
     /// In an encoding that only the kernel knows.
@@ -134,5 +139,33 @@ impl<K> Action<K> {
             Self::Await => Action::Await,
             Self::Map(callee) => Action::Map(callee),
         })
+    }
+}
+
+mod list {
+    use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+    pub fn serialize<T: Serialize, S: Serializer>(items: &[T], out: S) -> Result<S::Ok, S::Error> {
+        items.serialize(out)
+    }
+
+    pub fn deserialize<'a, L: smallvec::Array<Item: Deserialize<'a>>, D: Deserializer<'a>>(
+        from: D,
+    ) -> Result<smallvec::SmallVec<L>, D::Error> {
+        Vec::deserialize(from).map(smallvec::SmallVec::from_iter)
+    }
+}
+
+mod shared {
+    use serde::{Deserialize, Deserializer, Serializer};
+
+    use super::{Arc, Source};
+
+    pub fn serialize<S: Serializer>(sources: &[Arc<Source>], out: S) -> Result<S::Ok, S::Error> {
+        out.collect_seq(sources.iter().map(Arc::as_ref))
+    }
+
+    pub fn deserialize<'a, D: Deserializer<'a>>(from: D) -> Result<Vec<Arc<Source>>, D::Error> {
+        Ok(Vec::deserialize(from)?.into_iter().map(Arc::new).collect())
     }
 }

@@ -12,6 +12,7 @@ mod recorder;
 mod resources;
 mod scheduler;
 mod variable;
+mod verify;
 
 pub use bytecode::{
     Action, Callee, Function, Instruction, KernelSpec, Label, Operand, Program, Register, Slicing, Source,

@@ -1,6 +1,7 @@
 //! Runs the built command as a user would. TensorFlow's answers come from `tests/fixtures/make_interfaces.py`.
 
 mod bad_input;
+mod compile;
 mod exec;
 mod export;
 mod opt;

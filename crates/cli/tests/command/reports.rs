@@ -38,7 +38,8 @@ fn bench_makes_up_the_inputs_that_are_not_given() {
     let bench = |flags: String| json(&format!("bench {flags} --seconds 0.01"));
     let report = bench(format!("{TOOLBOX} --signature lookup --batch 7 --input scale=2 --threads 1"));
     assert_eq!((&report["inputs"], &report["threads"]), (&json!({ "ids": [7], "scale": [] }), &json!(1)));
-    let times = ["min", "p50", "p90", "p99", "max"].map(|name| report["steady"][name].as_f64().unwrap());
+    let times = ["best", "mean_of_best", "median", "p90", "p99", "worst"]
+        .map(|name| report["steady"][name].as_f64().unwrap());
     assert!(times[0] > 0.0 && times.is_sorted(), "{times:?}");
 
     assert_eq!(bench(format!("{DOUBLE} --shape 2,5"))["inputs"], json!({ "x:0": [2, 5] }));

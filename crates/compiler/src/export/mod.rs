@@ -1,10 +1,12 @@
 //! Makes one module of a whole model: its signatures, the state that they use, and its assets.
 
+mod apart;
 mod assets;
 mod constants;
 mod spelling;
 mod state;
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::path::PathBuf;
 use std::str::FromStr;
@@ -14,8 +16,9 @@ use hashbrown::HashSet;
 use ir::{Attribute, Attributes, Module, Name, Op, Type, Value, tf_executor};
 use ops::{AttributeValue, Target};
 use runtime::Resources;
-use tensor::{Error, Result, error};
+use tensor::{Error, Result, Tensor, error};
 
+pub use self::apart::{Apart, apart, together};
 use self::assets::Assets;
 use crate::conventions::*;
 use crate::edit::{Linker, free_name, symbols};
@@ -87,7 +90,18 @@ pub struct State<'a> {
 }
 
 /// A module at `stage` that holds all that the entries need.
-pub fn model(mut entries: Vec<Entry>, state: &State, stage: Stage, target: Target) -> Result<Module> {
+pub fn model(entries: Vec<Entry>, state: &State, stage: Stage, target: Target) -> Result<Module> {
+    build(entries, state, stage, target, None)
+}
+
+/// The values of variables go into `variables` if that is given, and else into the initializer.
+fn build(
+    mut entries: Vec<Entry>,
+    state: &State,
+    stage: Stage,
+    target: Target,
+    variables: Option<&mut BTreeMap<String, Tensor>>,
+) -> Result<Module> {
     let (mut module, functions) = link(&mut entries);
     let assets = Assets::new(state);
     assets.relocate_constants(&mut module)?;
@@ -118,7 +132,7 @@ pub fn model(mut entries: Vec<Entry>, state: &State, stage: Stage, target: Targe
             )?;
         }
     }
-    state::add_initializer(&mut module, &named, state.resources, &assets)?;
+    state::add_initializer(&mut module, &named, state.resources, &assets, variables)?;
     constants::share(&mut module);
     module.attributes.set(SEMANTICS, Attribute::Unit);
     if stage == Stage::Mlrt {

@@ -30,11 +30,13 @@ pub fn naming_ops(module: &Module) -> NamingOps {
 }
 
 /// Covers those resources of `imported` that the module still names. If none has contents, nothing is added.
+/// Variables go into `apart` instead, if that is given.
 pub fn add_initializer(
     module: &mut Module,
     imported: &NamingOps,
     resources: &Resources,
     assets: &Assets,
+    mut apart: Option<&mut BTreeMap<String, Tensor>>,
 ) -> Result<()> {
     let (remaining, body) = (naming_ops(module), module.add_block([]));
     for (name, (naming, ty)) in imported.iter().filter(|(name, _)| remaining.contains_key(*name)) {
@@ -46,6 +48,10 @@ pub fn add_initializer(
                 if is_reference { LookupTableImport::NAME } else { LookupTableImportV2::NAME },
             )
         } else if let Some(value) = resources.variable(name).peek()? {
+            if let Some(apart) = apart.as_mut().filter(|_| !value.dtype().holds_objects()) {
+                apart.insert(name.clone(), assets.relocate(value)?);
+                continue;
+            }
             (Vec::new(), vec![value], if is_reference { Assign::NAME } else { AssignVariableOp::NAME })
         } else {
             continue;

@@ -83,6 +83,14 @@ pub fn unsupported(graph: &Graph, cut: &Cut) -> Result<Vec<Unsupported>> {
     Ok(unsupported_in(graph, &Reach::new(graph, cut)?))
 }
 
+/// The nodes of the main graph that are variables, each with the name of its resource.
+pub fn variables(graph: &Graph) -> Result<Vec<(String, String)>> {
+    let nodes =
+        graph.nodes.iter().filter(|node| matches!(&*node.op, "VarHandleOp" | "VariableV2" | "Variable"));
+    let named = nodes.map(|node| Ok(loading::resource(node, None)?.map(|name| (node.name.clone(), name))));
+    named.filter_map(Result::transpose).collect()
+}
+
 /// The names of the variables and tables that the cut reaches.
 pub fn resources(graph: &Graph, cut: &Cut) -> Result<BTreeSet<String>> {
     let (reach, mut names) = (Reach::new(graph, cut)?, BTreeSet::new());

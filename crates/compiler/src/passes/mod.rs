@@ -48,13 +48,21 @@ pub struct Context<'a> {
     pub target: Target,
     pub assume_variable: &'a AssumeVariable<'a>,
     pub costs: CostModel,
+    /// For a plan that is stored and seldom run.
+    pub saves_space: bool,
     /// What passes have to say, a line each.
     pub remarks: RefCell<Vec<String>>,
 }
 
 impl<'a> Context<'a> {
     pub fn new(target: Target, assume_variable: &'a AssumeVariable<'a>) -> Self {
-        Self { target, assume_variable, costs: CostModel::Native, remarks: RefCell::default() }
+        Self {
+            target,
+            assume_variable,
+            costs: CostModel::Native,
+            saves_space: false,
+            remarks: RefCell::default(),
+        }
     }
 
     pub(crate) fn remark(&self, location: &Location, text: String) {

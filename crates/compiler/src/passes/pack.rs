@@ -28,8 +28,13 @@ pub fn run(module: &mut Module, cx: &Context) -> Result<()> {
     prepare(module, cx, &[Contract::NAME], inputs::fold)?;
     for_each_body(module, |module, body| {
         let users = users_in(module, body);
-        let mut packer =
-            Packer { users, absorbed: HashMap::new(), packed: HashMap::new(), spent: HashMap::new() };
+        let mut packer = Packer {
+            users,
+            saves_space: cx.saves_space,
+            absorbed: HashMap::new(),
+            packed: HashMap::new(),
+            spent: HashMap::new(),
+        };
         Builder::rewrite(module, body, cx.target, Mode::Verbatim, |b, op| {
             let replacement = match packer.absorbed.remove(&op) {
                 None => (packer.pack::<Contract>(b, op))
@@ -67,6 +72,7 @@ fn prepare(
 
 struct Packer {
     users: Users,
+    saves_space: bool,
     /// The packed product that already holds the work of each of these ops.
     absorbed: HashMap<Op, Value>,
     /// Weights, layout and scale. An unrolled recurrence uses the same ones at every step.
@@ -81,7 +87,10 @@ impl Packer {
         let (&[x, constant], others) = operands.split_first_chunk()?;
         let result = *b.module()[op].results.first()?;
         let weights = b.fact(constant).constant().filter(|weights| weights.dtype() == DType::F32)?.clone();
-        let (packed, channels) = product.packed(b.fact(x), weights.shape())?;
+        let (mut packed, channels) = product.packed(b.fact(x), weights.shape())?;
+        if self.saves_space {
+            T::compact(&mut packed);
+        }
         let affine = Affine::following(b, &self.users, result, &channels);
         b.location = Location::fuse([op].iter().chain(&affine.ops).map(|&op| &b.module()[op].location));
 

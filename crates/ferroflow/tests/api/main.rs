@@ -1,5 +1,6 @@
 //! The public API, on the models that the scripts in `tests/fixtures` write.
 
+mod bundles;
 mod calls;
 mod files;
 mod loading;

@@ -3,6 +3,7 @@
 mod data;
 mod slice;
 mod table;
+mod v1;
 pub(crate) mod write;
 
 use std::collections::HashMap;
@@ -14,6 +15,7 @@ use bytes::Bytes;
 use tensor::{DType, Result, Shape, Tensor, bail, element_count, ensure, error};
 
 use self::slice::Slice;
+pub use self::v1::read_v1_checkpoint;
 use crate::proto::bundle_header_proto::Endianness;
 use crate::proto::{self, BundleEntryProto, BundleHeaderProto};
 use crate::tensor_proto::full_shape;

@@ -42,12 +42,17 @@ impl Batched<'_> {
         let axes = |stride: fn(&BatchAxis) -> usize, sizes: [usize; 2], strides: [usize; 2]| {
             self.batch.iter().map(move |axis| (axis.size, stride(axis))).chain(sizes.into_iter().zip(strides))
         };
+        let is_dense = self.batch.is_empty() && self.out_row_stride == self.columns;
         let out_axes = || axes(|axis| axis.out_stride, [self.rows, self.columns], [self.out_row_stride, 1]);
         if extent(out_axes()) == 0 {
             return 0;
         }
         assert!(extent(axes(|axis| axis.a_stride, [self.rows, self.depth], self.a_strides)) <= a_len);
         assert!(extent(axes(|axis| axis.b_stride, [self.depth, self.columns], self.b_strides)) <= b_len);
+        if is_dense {
+            assert!(self.rows.strict_mul(self.columns) <= out_len);
+            return 1;
+        }
         let mut out_axes: SmallVec<[_; 10]> = out_axes().filter(|&(size, _)| size > 1).collect();
         out_axes.sort_unstable_by_key(|&(_, stride)| stride);
         let mut covered = 1;

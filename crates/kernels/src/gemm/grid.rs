@@ -13,7 +13,7 @@ use crate::{Isa, Threads};
 const ROWS_THAT_HIDE_WEIGHTS: usize = 96;
 
 /// The rows that a task multiplies by one block of weights after another should stay in L2.
-const MAX_ROWS: usize = 256;
+pub(super) const MAX_ROWS: usize = 256;
 
 /// Spare tasks let a thread make up for a slower one.
 const TASKS_PER_THREAD: usize = 6;

@@ -4,15 +4,16 @@ use std::ops::Range;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use super::Matrix;
-use super::tile::{Panels, panel_width};
+use super::tile::Panels;
 use crate::isa::{Vectors, vectorized};
 use crate::movement::{Axis, transpose};
+use crate::packing::Geometry;
 use crate::{Isa, Threads};
 
 /// A matrix cut into row-major panels of `width` columns. The last panel is padded with zeros to a multiple
 /// of `lanes` columns.
 #[derive(Clone, Copy)]
-pub(crate) struct Layout {
+pub struct Layout {
     pub depth: usize,
     pub columns: usize,
     /// A power of two.
@@ -22,30 +23,30 @@ pub(crate) struct Layout {
 
 impl Layout {
     #[inline]
-    pub fn for_product(isa: Isa, depth: usize, columns: usize) -> Self {
+    pub(crate) fn for_product(isa: impl Into<Geometry>, depth: usize, columns: usize) -> Self {
         Self::for_runs(isa, depth, columns, depth)
     }
 
     /// For a left operand whose rows are contiguous for `run` values at a time.
     #[inline]
-    pub fn for_runs(isa: Isa, depth: usize, columns: usize, run: usize) -> Self {
+    pub(crate) fn for_runs(isa: impl Into<Geometry>, depth: usize, columns: usize, run: usize) -> Self {
         // A few columns would leave most lanes idle, so their vectors go along the depth instead.
         // Summing the lanes then costs about as much as this many steps.
         const REDUCTION_STEPS: usize = 10;
-        let lanes = isa.lanes();
+        let Geometry { lanes, panel_width } = isa.into();
         if columns < lanes && columns * ((run >> lanes.ilog2()) + REDUCTION_STEPS) < run - run / 4 {
             return Self { depth, columns, width: 1, lanes: 1 };
         }
-        Self { depth, columns, width: panel_width(isa), lanes }
+        Self { depth, columns, width: panel_width, lanes }
     }
 
     #[inline]
-    pub fn padded_columns(self) -> usize {
+    pub(crate) fn padded_columns(self) -> usize {
         (self.columns + self.lanes - 1) & !(self.lanes - 1)
     }
 
     #[inline]
-    pub fn len(self) -> usize {
+    pub(crate) fn len(self) -> usize {
         self.depth.strict_mul(self.padded_columns())
     }
 
@@ -62,7 +63,14 @@ impl Layout {
     }
 
     /// Returns whether all that it wrote is finite.
-    pub fn pack(self, isa: Isa, threads: Threads, b: Matrix, scale: Option<&[f32]>, out: &mut [f32]) -> bool {
+    pub(crate) fn pack(
+        self,
+        isa: Isa,
+        threads: Threads,
+        b: Matrix,
+        scale: Option<&[f32]>,
+        out: &mut [f32],
+    ) -> bool {
         let is_finite = AtomicBool::new(true);
         assert_eq!(out.len(), self.len());
         assert!(scale.is_none_or(|scale| scale.len() == self.columns));

@@ -3,6 +3,7 @@
 use ir::{Attributes, Value};
 use kernels::conv::{self, Filter, Winograd};
 use kernels::gemm::Epilogue;
+use kernels::packing::Packing;
 use kernels::tile::Step;
 use kernels::window::Window;
 use kernels::{Isa, Threads};
@@ -17,7 +18,7 @@ use super::reduction::Prod;
 use super::shape::{self, Reshape};
 use super::slice::Slice;
 use super::sliding::{Sliding, Spelled, channels_of, extents, in_three_axes};
-use crate::{Bind, Builder, Declaration, Dim, Dims, Extent, Fact, Primitive, Target, Values, Work};
+use crate::{Bind, Builder, Declaration, Derived, Dim, Dims, Extent, Fact, Primitive, Target, Values, Work};
 
 op! {
     /// The filter has the spatial axes, a group's input channels, and all output channels. A depthwise one
@@ -138,6 +139,11 @@ impl Packable for Convolve {
         Some((packed, channels))
     }
 
+    /// Winograd's algorithm never pays for a single pixel.
+    fn compact(packed: &mut PackedConvolve) {
+        packed.likely_size.clear();
+    }
+
     fn pack(
         &self,
         op: &PackedConvolve,
@@ -185,6 +191,17 @@ impl PackedConvolve {
         Filter { kernel, input_channels: self.inputs / groups, output_channels: self.outputs, groups }
     }
 
+    /// Refuses attributes that do not suit each other.
+    pub(super) fn packing(&self) -> Result<Packing> {
+        let is_valid =
+            [self.inputs, self.outputs].iter().all(|channels| channels.checked_rem(self.groups) == Some(0))
+                && self.kernel.len() + 2 == self.sliding.rank()
+                && self.likely_size.len() <= self.kernel.len();
+        ensure!(is_valid, "the kernel or the groups do not suit the other attributes");
+        let winograd = Some((self.sliding.steps(), in_three_axes(&self.likely_size, 1)));
+        Ok(Packing { filters: vec![self.filter()], winograd })
+    }
+
     /// The arithmetic operations for each element of the result.
     pub(super) fn operations(&self) -> usize {
         Work::elements(&[2, Work::elements(&self.kernel), self.inputs / self.groups.max(1)])
@@ -222,6 +239,10 @@ impl Primitive for PackedConvolve {
         product::by_rows(&self.epilogue, operands, self.sliding.rank())
     }
 
+    fn derived(&self) -> Result<Vec<(usize, Derived)>> {
+        Ok(vec![(1, Derived::Packed(self.packing()?))])
+    }
+
     fn bind(self, cx: &Bind) -> Result<Kernel> {
         let (convolver, finisher) =
             (Convolver::new(&self, cx.isa)?, Finisher::new(self.epilogue.clone(), cx)?);
@@ -247,20 +268,20 @@ pub(super) struct Convolver {
 
 impl Convolver {
     pub fn new(op: &PackedConvolve, isa: Isa) -> Result<Self> {
-        let is_valid =
-            [op.inputs, op.outputs].iter().all(|channels| channels.checked_rem(op.groups) == Some(0))
-                && op.kernel.len() + 2 == op.sliding.rank()
-                && op.likely_size.len() <= op.kernel.len();
-        ensure!(is_valid, "the kernel or the groups do not suit the other attributes");
-        let (filter, size) = (op.filter(), in_three_axes(&op.likely_size, 1));
-        let (direct_len, winograd) =
-            (conv::packed_len(isa, &filter), Winograd::choose(isa, &filter, op.sliding.steps(), size));
+        let (Packing { winograd, .. }, filter) = (op.packing()?, op.filter());
+        let winograd = winograd.and_then(|(steps, size)| Winograd::choose(isa, &filter, steps, size));
+        let direct_len = conv::packed_len(isa, &filter);
         let len = direct_len + winograd.as_ref().map_or(0, Winograd::packed_len);
         Ok(Self { isa, filter, winograd, direct_len, len })
     }
 
     pub fn is_direct(&self) -> bool {
         self.winograd.is_none()
+    }
+
+    /// It takes the same weights, and uses only the direct ones.
+    pub fn into_direct(self) -> Self {
+        Self { winograd: None, ..self }
     }
 
     pub fn weights<'a>(&self, packed: &'a Tensor) -> Result<&'a [f32]> {

@@ -17,7 +17,7 @@ use super::elementwise::Fused;
 use super::pooling::Pool;
 use super::product::Stages;
 use super::sliding::channels_of;
-use crate::{AttributeValue, Bind, Declaration, Dims, Extent, Fact, Primitive, Work};
+use crate::{AttributeValue, Bind, Declaration, Derived, Dims, Extent, Fact, Primitive, Work};
 
 op! {
     /// Each stage works on the result of the one before, and takes its other operands from `inputs` in turn.
@@ -63,7 +63,9 @@ impl Stage {
 
     /// Whether it can run in bands, on an `x` of this type and with or without a further input of its epilogue.
     pub fn suits(&self, isa: Isa, x: DType, has_residual: bool) -> bool {
-        self.prepare(isa, x, has_residual).is_ok()
+        // Bands cannot use Winograd's algorithm, whose bits would depend on where they start.
+        let is_direct = |op| Convolver::new(op, isa).is_ok_and(|convolver| convolver.is_direct());
+        !matches!(self, Self::Convolve(op) if !is_direct(op)) && self.prepare(isa, x, has_residual).is_ok()
     }
 
     /// The rows in its window.
@@ -124,9 +126,8 @@ impl Stage {
             }
             Self::Convolve(op) => {
                 let (convolver, stages) =
-                    (Convolver::new(op, isa)?, Stages::of(&op.epilogue, has_residual, isa)?);
-                // The bits of Winograd's results would depend on where the bands start.
-                let suits = x == DType::F32 && op.kernel.len() == 2 && convolver.is_direct();
+                    (Convolver::new(op, isa)?.into_direct(), Stages::of(&op.epilogue, has_residual, isa)?);
+                let suits = x == DType::F32 && op.kernel.len() == 2;
                 stages.filter(|_| suits).map(|stages| Prepared::Convolve(Box::new(convolver), stages))
             }
             Self::Pool(op) => (x == DType::F32 && op.kernel.len() == 2 && op.depth == 1 && !has_residual)
@@ -223,6 +224,18 @@ impl Primitive for Layers {
             total = total.saturating_add(Work::elements(&shape).saturating_mul(stage.operations()));
         }
         Some(Work::Vector(total))
+    }
+
+    /// Weights and biases follow the input in pairs.
+    fn derived(&self) -> Result<Vec<(usize, Derived)>> {
+        let convolutions = self
+            .stages
+            .iter()
+            .filter_map(|stage| if let Stage::Convolve(op) = stage { Some(op) } else { None });
+        convolutions
+            .enumerate()
+            .map(|(index, op)| Ok((1 + 2 * index, Derived::Packed(op.packing()?))))
+            .collect()
     }
 
     fn bind(self, &Bind { isa, operand_types, .. }: &Bind) -> Result<Kernel> {

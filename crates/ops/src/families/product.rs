@@ -25,6 +25,9 @@ pub trait Packable: Declaration {
     /// The packed op, if there is one for these operands, and the shape of the channels that end its result.
     fn packed(&self, x: &Fact, weights: &[usize]) -> Option<(Self::Packed, Shape)>;
 
+    /// Gives up any form of the weights that buys speed with space.
+    fn compact(_packed: &mut Self::Packed) {}
+
     /// Lays the weights out for `packed`, with each channel multiplied by its `scale`.
     fn pack(
         &self,

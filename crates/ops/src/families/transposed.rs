@@ -8,6 +8,7 @@ use kernels::Isa;
 use kernels::conv::{self, Filter};
 use kernels::gemm::Epilogue;
 use kernels::movement::{self, View};
+use kernels::packing::Packing;
 use kernels::window::Window;
 use num_traits::Float;
 use runtime::{Frame, Kernel};
@@ -23,7 +24,7 @@ use super::sliding::{
 };
 use crate::framework::layout::{self, offset_of, strides_of};
 use crate::framework::operand::{require_rank, sizes};
-use crate::{Bind, Builder, Dim, Dims, Extent, Fact, Primitive, Target, Work};
+use crate::{Bind, Builder, Derived, Dim, Dims, Extent, Fact, Primitive, Target, Work};
 
 /// The evenly spaced taps that reach one phase, along one axis.
 #[derive(Clone, Copy)]
@@ -281,6 +282,13 @@ impl Primitive for PackedConvolveBack {
 
     fn work(&self, operands: &[tensor::Shape], results: &[tensor::Shape]) -> Option<Work> {
         Work::vector(results, Work::elements(operands.get(1)?).isqrt())
+    }
+
+    fn derived(&self) -> Result<Vec<(usize, Derived)>> {
+        let op = self.unpacked();
+        op.forward().parts(&self.filter)?;
+        let filters = op.phases(&self.filter).iter().map(|phase| phase.filter).collect();
+        Ok(vec![(1, Derived::Packed(Packing { filters, winograd: None }))])
     }
 
     fn bind(self, &Bind { isa, .. }: &Bind) -> Result<Kernel> {

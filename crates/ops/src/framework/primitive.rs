@@ -2,12 +2,13 @@
 
 use ir::{Attributes, Value};
 use kernels::Isa;
+use kernels::packing::Packing;
 use runtime::{Kernel, Resources};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tensor::{DType, Result, Shape, error};
 
-use crate::{Builder, Declaration, Fact, Values};
+use crate::{Arg, Builder, Declaration, Fact, Values};
 
 /// An op that stands for others, and inherits their shape rules, kernels and fusions.
 pub trait Composite: Declaration {
@@ -47,8 +48,23 @@ pub trait Primitive: Declaration + Serialize + DeserializeOwned {
         None
     }
 
+    /// The operands that were made for one instruction set, by their places, and how to make them for another.
+    fn derived(&self) -> Result<Vec<(usize, Derived)>> {
+        Ok(Vec::new())
+    }
+
     /// Runs once, at load. The kernel must take operands of any rank and shape, or refuse them.
     fn bind(self, cx: &Bind) -> Result<Kernel>;
+}
+
+/// A constant that suits only one instruction set.
+pub enum Derived {
+    Packed(Packing),
+    /// That of the operands at these places.
+    Sketch {
+        weights: usize,
+        bias: usize,
+    },
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -87,6 +103,7 @@ pub fn expand<T: Composite>(attributes: &Attributes, b: &mut Builder, operands: 
 }
 
 type WorkOf<A> = fn(&A, &[Shape], &[Shape]) -> Option<Work>;
+type DerivedOf = fn(&[u8]) -> Result<Vec<(usize, Derived)>>;
 type ByRows = fn(&Attributes, &[Fact]) -> Option<Vec<bool>>;
 type Infer = fn(&Attributes, &[&Fact], &mut [Fact]) -> Result<()>;
 type Simplify = fn(&Attributes, &mut Builder, &[Value]) -> Result<Option<Values>>;
@@ -129,16 +146,26 @@ pub struct KernelDef {
     pub(crate) name: &'static str,
     pub(crate) bind: fn(&[u8], &Bind) -> Result<Kernel>,
     pub(crate) work: WorkOf<[u8]>,
+    pub(crate) derived: DerivedOf,
+    /// Its operands and its results.
+    pub(crate) args: [&'static [Arg]; 2],
 }
 
 impl KernelDef {
     pub(crate) const fn of<T: Primitive>() -> Self {
         Self {
             name: T::NAME,
-            bind: |bytes, cx| postcard::from_bytes::<T>(bytes).map_err(corrupt)?.bind(cx),
-            work: |bytes, operands, results| postcard::from_bytes::<T>(bytes).ok()?.work(operands, results),
+            bind: |bytes, cx| decode::<T>(bytes)?.bind(cx),
+            work: |bytes, operands, results| decode::<T>(bytes).ok()?.work(operands, results),
+            derived: |bytes| decode::<T>(bytes)?.derived(),
+            args: [T::DEF.inputs, T::DEF.outputs],
         }
     }
+}
+
+#[inline(never)]
+fn decode<T: Primitive>(bytes: &[u8]) -> Result<T> {
+    postcard::from_bytes(bytes).map_err(corrupt)
 }
 
 fn corrupt(cause: postcard::Error) -> tensor::Error {

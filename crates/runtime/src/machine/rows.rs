@@ -42,7 +42,7 @@ impl Slices<'_> {
     pub fn run(&self, frame: &mut Frame, own: &mut Context) -> Result<bool> {
         let (rows, lanes) = (frame.input(0).shape()[0], frame.threads.count().min(self.count));
         let first_row = |slice: usize| slice * (rows / self.count) + slice.min(rows % self.count);
-        let allocate = |(dtype, row): &(_, Shape)| {
+        let allocate = |(dtype, row): &(_, Vec<usize>)| {
             frame.allocate(*dtype, &Shape::from_iter([rows].into_iter().chain(row.iter().copied())))
         };
         let mut results = self.slicing.results.iter().map(allocate).collect::<Result<Vec<_>>>()?;

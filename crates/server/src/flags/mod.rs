@@ -32,7 +32,7 @@ const IGNORED: [(&str, bool); 13] = [
 #[derive(clap::Args)]
 #[command(rename_all = "snake_case")]
 pub struct Flags {
-    /// A SavedModel's folder, or a folder of its numbered versions, which may be on s3:// or gs://
+    /// A SavedModel, a bundle, or a folder of numbered versions; a folder may be on s3:// or gs://
     #[arg(value_name = "MODEL", conflicts_with_all = ["model_base_path", "model_config_file"])]
     pub model: Option<String>,
     /// The name that clients ask for [default: MODEL's own, or else "default"]

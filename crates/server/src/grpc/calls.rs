@@ -155,7 +155,7 @@ async fn examples(
         }
         Answer::RegressionResult(result) => framed(&RegressionResponse { result: Some(result), model_spec }),
     };
-    visit.run_tasks(method.api(), &servable, tasks, examples, encode).await
+    visit.run_tasks(method.api(), &servable, &[tasks], examples, encode).await
 }
 
 async fn multi_inference(message: Bytes, visit: &mut Visit<'_>) -> Result<Vec<u8>> {
@@ -177,7 +177,7 @@ async fn multi_inference(message: Bytes, visit: &mut Visit<'_>) -> Result<Vec<u8
         let result = |(model_spec, answer)| InferenceResult { model_spec, result: Some(answer) };
         framed(&MultiInferenceResponse { results: specs.into_iter().zip(answers).map(result).collect() })
     };
-    visit.run_tasks("MultiInference", &servable, tasks, examples, encode).await
+    visit.run_tasks("MultiInference", &servable, &tasks, examples, encode).await
 }
 
 /// Waits for the models that are new, and not for new versions.

@@ -50,19 +50,33 @@ impl Visit<'_> {
         &mut self,
         api: &str,
         servable: &Arc<Servable>,
-        tasks: Tasks,
+        runs: &[Tasks],
         examples: Tensor,
         encode: impl FnOnce(Vec<Answer>) -> Vec<u8>,
     ) -> Result<Vec<u8>> {
         /// For an element as a struct, and as text.
         const BYTES_PER_ELEMENT: usize = 96;
         let (count, metrics) = (examples.len(), &self.server.metrics);
-        let outputs = self.run(api, servable, tasks.runner.clone(), tasks.arguments(examples)).await?;
+        let (mut outputs, mut bytes) = (Vec::new(), 0);
+        for tasks in runs {
+            outputs.push(
+                self.run(api, servable, tasks.runner.clone(), tasks.arguments(examples.clone())).await?,
+            );
+        }
         metrics.example_counts.with_label_values(&[&servable.name]).observe(count as f64);
         metrics.example_count_total.with_label_values(&[&servable.name]).inc_by(count as u64);
-        let (bytes, elements) = (size_of_tensors(&outputs), outputs.iter().map(Tensor::len).sum::<usize>());
-        self.ticket.charge(3 * bytes + BYTES_PER_ELEMENT * (count + elements))?;
-        self.server.executor.code(4 * bytes, || tasks.answers(&outputs, count).map(encode)).await
+        for outputs in &outputs {
+            let (own, elements) = (size_of_tensors(outputs), outputs.iter().map(Tensor::len).sum::<usize>());
+            self.ticket.charge(3 * own + BYTES_PER_ELEMENT * (count + elements))?;
+            bytes += own;
+        }
+        let answers = || {
+            runs.iter()
+                .zip(&outputs)
+                .map(|(tasks, outputs)| tasks.answers(outputs, count))
+                .collect::<Result<Vec<_>>>()
+        };
+        self.server.executor.code(4 * bytes, || Ok(encode(answers()?.into_iter().flatten().collect()))).await
     }
 }
 

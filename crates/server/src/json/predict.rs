@@ -75,12 +75,14 @@ fn read_tensors(
     specs: &[TensorSpec],
     ticket: &mut Ticket,
 ) -> Result<Vec<Tensor>> {
-    let mut columns = specs.iter().map(Column::new).collect::<Result<Vec<_>>>()?;
+    let mut columns = specs.iter().enumerate().map(Column::new).collect::<Result<Vec<_>>>()?;
     ensure!(!columns.is_empty(), "the signature has no inputs");
+    columns.sort_unstable_by_key(|column| column.name);
     let rows = match layout {
         Layout::Rows => Some(read_rows(value, &mut columns, ticket)?),
         Layout::Columns => read_columns(value, &mut columns, ticket).map(|()| None)?,
     };
+    columns.sort_unstable_by_key(|column| column.place);
     columns.into_iter().map(|column| column.finish(rows)).collect()
 }
 
@@ -150,6 +152,8 @@ fn read_rows(value: &mut Scanner, columns: &mut [Column], ticket: &mut Ticket) -
 /// One input, as far as it has been read.
 struct Column<'s> {
     name: &'s str,
+    /// Among the signature's inputs.
+    place: usize,
     dtype: DType,
     /// How many values it has been given: one, or one for each row.
     values: usize,
@@ -162,12 +166,13 @@ struct Column<'s> {
 }
 
 impl<'s> Column<'s> {
-    fn new(spec: &'s TensorSpec) -> Result<Self> {
+    fn new((place, spec): (usize, &'s TensorSpec)) -> Result<Self> {
         let dtype = spec
             .dtype
             .ok_or_else(|| error!(Unimplemented, "input {:?} has a type that is not supported", spec.name))?;
         Ok(Self {
             name: &spec.name,
+            place,
             dtype,
             values: 0,
             shape: Vec::new(),

@@ -78,21 +78,28 @@ pub fn at_start(settings: &Settings) -> Result<ModelList> {
 /// The name and the source of `ferroflow serve MODEL`.
 fn lone_model(text: &str) -> Result<(String, Source)> {
     let mut base = Location::parse(text)?;
-    if let Location::Local(path) = &mut base {
+    let is_file = if let Location::Local(path) = &mut base {
         // This says what to do with anything that is no model.
-        let ModelPath::SavedModel(newest) = formats::locate(path)? else {
-            bail!("{text}: only a SavedModel can be served, since requests name its signatures")
+        let (ModelPath::SavedModel(newest) | ModelPath::Bundle(newest)) = formats::locate(path)? else {
+            bail!(
+                "{text}: only a SavedModel or a bundle can be served; `ferroflow compile` makes a bundle of this"
+            )
         };
-        let folder = if path.is_dir() { &*path } else { &newest };
+        let model = if path.is_dir() { &*path } else { &newest };
         // Links are kept where they can be, since they have the names that users know, and may be pointed anew.
         let absolute =
-            if folder.file_name().is_some() { std::path::absolute(folder) } else { folder.canonicalize() };
-        *path = absolute.map_err(|cause| Error::io(folder, cause))?;
-    }
+            if model.file_name().is_some() { std::path::absolute(model) } else { model.canonicalize() };
+        *path = absolute.map_err(|cause| Error::io(model, cause))?;
+        path.is_file()
+    } else {
+        false
+    };
+    let names = if is_file { Vec::new() } else { base.children()? };
+    let has = |test: fn(&str) -> bool| names.iter().any(|name| test(name));
     let is_itself =
-        base.children()?.iter().any(|name| name == "saved_model.pb" || name == "saved_model.pbtxt");
+        has(|name| name.starts_with("saved_model.pb")) || !has(|name| name.parse::<i64>().is_ok());
     let shown = base.to_string();
-    let mut names = shown.rsplit('/').filter(|name| !name.is_empty());
+    let mut names = shown.trim_end_matches(".ffb").rsplit('/').filter(|name| !name.is_empty());
     let number = names.clone().next().filter(|_| is_itself).and_then(|name| name.parse().ok());
     let name = names.nth(usize::from(number.is_some())).unwrap_or("default").into();
     let policy = if is_itself { Policy::Itself(number.unwrap_or(1)) } else { Policy::Latest(1) };

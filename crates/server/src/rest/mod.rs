@@ -105,7 +105,7 @@ async fn call(server: &Arc<Server>, request: Request) -> Response {
                 let servable = server.models.find(spec)?;
                 let tasks = servable.task(*method, &signature)?;
                 visit
-                    .run_tasks(method.api(), &servable, tasks, examples, |answers| {
+                    .run_tasks(method.api(), &servable, &[tasks], examples, |answers| {
                         json::write_answer(&answers[0])
                     })
                     .await?

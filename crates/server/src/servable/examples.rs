@@ -71,7 +71,9 @@ impl Servable {
         Ok(Tasks { parts: vec![(method, names.map(|name| position(&runner, name?)))], runner })
     }
 
-    pub fn tasks(&self, tasks: &[InferenceTask]) -> Result<Tasks> {
+    /// One run for all, except in a bundle, which has only its signatures.
+    pub fn tasks(&self, tasks: &[InferenceTask]) -> Result<Vec<Tasks>> {
+        let mut apart = Vec::new();
         let (mut seen, mut feeds, mut parts) = (BTreeSet::new(), BTreeSet::new(), Vec::new());
         let model =
             |task: &InferenceTask| task.model_spec.as_ref().map(|spec| spec.name.clone()).unwrap_or_default();
@@ -93,11 +95,15 @@ impl Servable {
                 bail!(Unimplemented, "Unsupported signature method_name: {}", task.method_name)
             };
             self.check_suits(method, signature)?;
+            apart.push((method, name));
             feeds.insert(signature.def.inputs["inputs"].tensor_name());
             parts.push((
                 method,
                 method.outputs().map(|key| Some(signature.def.outputs.get(key?)?.tensor_name())),
             ));
+        }
+        if !self.model.has_graph() {
+            return apart.into_iter().map(|(method, name)| self.task(method, name)).collect();
         }
         let fetches: BTreeSet<_> =
             parts.iter().flat_map(|(_, names)| names.iter().flatten().copied()).collect();
@@ -105,7 +111,7 @@ impl Servable {
         let runner = self.runner(Cut::Tensors { feeds, fetches })?;
         let parts =
             parts.into_iter().map(|(method, names)| (method, names.map(|name| position(&runner, name?))));
-        Ok(Tasks { parts: parts.collect(), runner })
+        Ok(vec![Tasks { parts: parts.collect(), runner }])
     }
 
     fn check_suits(&self, method: Method, Signature { def, .. }: &Signature) -> Result<()> {

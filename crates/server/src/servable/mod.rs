@@ -67,9 +67,9 @@ impl Servable {
     ) -> Result<Self> {
         let path = &folder.path;
         ensure!(
-            ["saved_model.pb", "saved_model.pbtxt"].iter().any(|file| path.join(file).exists()),
+            path.is_file() || formats::holds_model(path),
             NotFound,
-            "{}: no saved_model.pb or saved_model.pbtxt{}",
+            "{}: no saved_model.pb, and no lone .ffb bundle{}",
             path.display(),
             if path.join("model.tflite").exists() { ", and model.tflite is not served" } else { "" }
         );

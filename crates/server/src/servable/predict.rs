@@ -68,8 +68,7 @@ fn joined<'a>(names: impl Iterator<Item = &'a String>) -> String {
 
 fn arguments(specs: &[TensorSpec], request: &PredictRequest, ticket: &mut Ticket) -> Result<Vec<Tensor>> {
     let (given, names) = (&request.inputs, || specs.iter().map(|spec| &spec.name));
-    let extra =
-        || joined(given.keys().filter(|key| specs.binary_search_by(|spec| spec.name.cmp(key)).is_err()));
+    let extra = || joined(given.keys().filter(|key| names().all(|name| name != *key)));
     let has_defaults = || specs.iter().any(|spec| spec.default.is_some());
     ensure!(
         given.len() == specs.len() || given.len() < specs.len() && has_defaults(),

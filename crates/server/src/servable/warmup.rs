@@ -57,7 +57,9 @@ impl Servable {
             LogType::RegressLog(log) => single(Method::Regress, log),
             LogType::MultiInferenceLog(log) => {
                 let request = log.request.clone().unwrap_or_default();
-                run(&self.tasks(&request.tasks)?, request.input.as_ref(), ticket)
+                self.tasks(&request.tasks)?
+                    .iter()
+                    .try_for_each(|tasks| run(tasks, request.input.as_ref(), ticket))
             }
             LogType::PredictLog(log) => {
                 let (runner, inputs) = self.predict(&log.request.clone().unwrap_or_default(), ticket)?;

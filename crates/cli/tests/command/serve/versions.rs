@@ -176,3 +176,23 @@ fn a_polled_config_is_followed_while_it_is_valid() {
     scratch.file("config", config(&[("b", &a, "")]));
     eventually(|| ["a", "b"].map(|model| server.answering(model)) == [None, Some(1)]);
 }
+
+#[test]
+fn a_bundle_is_served_alone_or_as_a_version() {
+    let scratch = Scratch::new();
+    let bundle = scratch.path("m.ffb");
+    crate::printed(&format!("compile {FIXTURE}/2 -o {bundle}"));
+    assert_eq!(Server::start(&bundle).answering("m"), Some(2));
+
+    publish(&scratch, "m/1", 1);
+    let (server, whole) = (Server::start(&scratch.path("m")), fs::read(&bundle).unwrap());
+    let (path, metadata) =
+        ("/v1/models/m/metadata", |text: &str| text.split_once("signature_def").unwrap().1.len());
+    let before = metadata(&server.get(path).1);
+    scratch.file("m/2/model.ffb", &whole[..whole.len() / 2]);
+    eventually(|| server.log().contains("truncated"));
+    assert_eq!(server.answering("m"), Some(1));
+    scratch.file("m/3/model.ffb", &whole);
+    eventually(|| server.answering("m") == Some(2));
+    assert_eq!(metadata(&server.get(path).1), before);
+}

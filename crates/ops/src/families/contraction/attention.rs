@@ -238,8 +238,10 @@ impl Primitive for Attend {
         let scores =
             result_shape(&self.first.labels([queries.len(), keys.len()]).ok()?, [queries, keys]).ok()?;
         let [first, second] = self.products();
-        let both =
-            [first.work(operands, &[scores.clone()])?, second.work(&[scores, values.clone()], results)?];
+        let both = [
+            first.work(operands, std::slice::from_ref(&scores))?,
+            second.work(&[scores, values.clone()], results)?,
+        ];
         let [Work::Vector(first), Work::Vector(second)] = both else { return None };
         Some(Work::Vector(first.saturating_add(second)))
     }

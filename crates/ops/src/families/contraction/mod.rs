@@ -10,6 +10,7 @@ use ir::{Attributes, Value};
 use kernels::Isa;
 use kernels::gemm::{self, Matrix};
 use kernels::movement::{self, View};
+use kernels::packing::Packing;
 use kernels::tile::Step;
 use runtime::{Frame, Kernel};
 use smallvec::smallvec;
@@ -20,7 +21,7 @@ use super::product::{self, Finisher, Packable};
 use super::shape::{Reshape, reshaped_from};
 use crate::framework::layout::{Strides, strides_of};
 use crate::{
-    Bind, Builder, Composite, Declaration, Dim, Dims, Extent, Fact, Primitive, Target, Values, Work,
+    Bind, Builder, Composite, Declaration, Derived, Dim, Dims, Extent, Fact, Primitive, Target, Values, Work,
 };
 
 named_attribute!(Equation);
@@ -175,6 +176,12 @@ impl Primitive for Linear {
 
     fn by_rows(&self, operands: &[Fact]) -> Option<Vec<bool>> {
         product::by_rows(&self.epilogue, operands, self.rows + self.columns.len()).filter(|_| self.rows > 0)
+    }
+
+    fn derived(&self) -> Result<Vec<(usize, Derived)>> {
+        let packing =
+            Packing::matrix(tensor::element_count(&self.depth)?, tensor::element_count(&self.columns)?);
+        Ok(vec![(1, Derived::Packed(packing))])
     }
 
     fn bind(self, cx: &Bind) -> Result<Kernel> {

@@ -1,6 +1,6 @@
 //! Runs a contraction of two run-time operands as a batch of strided matrix products.
 
-use kernels::gemm::{self, BatchAxis, Batched};
+use kernels::gemm::{self, BatchAxis, Batched, Epilogue, Matrix};
 use kernels::movement::View;
 use kernels::{Isa, Threads};
 use runtime::Frame;
@@ -83,6 +83,24 @@ pub fn stacked(frame: &Frame, isa: Isa, [a, b]: [&Tensor; 2], is_transposed: boo
     shape[stack.len() + 1] = columns;
     Some(frame.allocate(DType::F32, &shape).and_then(|mut out| {
         let (size, out_stride) = (stack.iter().product(), rows * columns);
+        if size == 1 && gemm::packing_first_pays(rows, depth, columns) {
+            let ([row_stride, column_stride], threads) = (b_strides, frame.threads);
+            let mut packed = frame.allocate(DType::F32, &[gemm::packed_len(isa, depth, columns)])?;
+            let right = Matrix { data: right, rows: depth, columns, row_stride, column_stride };
+            gemm::pack(isa, threads, right, None, packed.values_mut()?);
+            let left = Matrix::row_major(left, rows, depth);
+            gemm::multiply_packed(
+                isa,
+                threads,
+                left,
+                packed.values()?,
+                columns,
+                &Epilogue::default(),
+                out.values_mut()?,
+            );
+            frame.release(packed);
+            return Ok(out);
+        }
         let batch = &[BatchAxis { size, a_stride: rows * depth, b_stride: depth * columns, out_stride }];
         let product = Batched {
             rows,
@@ -91,7 +109,7 @@ pub fn stacked(frame: &Frame, isa: Isa, [a, b]: [&Tensor; 2], is_transposed: boo
             a_strides: [depth, 1],
             b_strides,
             out_row_stride: columns,
-            batch,
+            batch: if size == 1 { &[] } else { batch },
         };
         gemm::multiply_batched(isa, frame.threads, &product, left, right, out.values_mut()?);
         Ok(out)

@@ -10,7 +10,7 @@ use tensor::{DType, Result, Shape, Tensor, bail, ensure};
 use super::top_k::top_k;
 use crate::families::contraction;
 use crate::families::rows::{collect, count, kernel, move_rows, narrowed, stated, take_rows};
-use crate::{Bind, Fact, Primitive, Target, Work};
+use crate::{Bind, Derived, Fact, Primitive, Target, Work};
 
 op! {
     /// A sorted `TopKV2` of the scores `x · weights[column] + bias[column]`, after an activation.
@@ -60,6 +60,10 @@ impl Primitive for BestColumns {
     /// Bytes are multiplied some three times as fast as floats.
     fn work(&self, operands: &[Shape], _: &[Shape]) -> Option<Work> {
         Work::vector(operands, operands.get(1)?.first()? / 3 * 2)
+    }
+
+    fn derived(&self) -> Result<Vec<(usize, Derived)>> {
+        Ok(vec![(2, Derived::Sketch { weights: 1, bias: 3 })])
     }
 
     fn bind(self, &Bind { isa, .. }: &Bind) -> Result<Kernel> {
