@@ -37,6 +37,7 @@ class Model:
     def __init__(self, path: str, model: _native.Model) -> None:
         self._path, self._model = path, model
         self.tags: tuple[str, ...] = tuple(model.tags())
+        self.precision: str = model.precision()
         self.signatures: Mapping[str, Function] = Signatures(model)
         """The functions that the model was saved with. A GraphDef has none."""
 
@@ -90,6 +91,7 @@ def load(
     tags: str | Iterable[str] | None = None,
     threads: int | None = None,
     *,
+    precision: Literal["f32", "bf16"] = "f32",
     allow_read: Path | Iterable[Path] = (),
     allow_write: Path | Iterable[Path] = (),
 ) -> Model:
@@ -97,6 +99,7 @@ def load(
 
     `tags` choose a MetaGraph. By default it is the only one, or the one tagged `serve`.
     `threads` is the most that one call uses. By default it is one for each core.
+    With `precision="bf16"`, products round their operands to bfloat16 on CPUs where that is faster.
     The model's ops may read its own folder and those of `allow_read`, and write only those of `allow_write`.
     """
     path = os.fsdecode(path)
@@ -104,7 +107,9 @@ def load(
         raise InvalidArgumentError(f"threads must be at least 1, or None for all cores; got {threads}")
     allowed = _folders(allow_read), _folders(allow_write)
     try:
-        return Model(path, _native.Model(path, None if tags is None else _names(tags), threads, *allowed))
+        return Model(
+            path, _native.Model(path, None if tags is None else _names(tags), threads, precision, *allowed)
+        )
     except NotFoundError as error:
         if os.path.exists(path):
             raise

@@ -67,13 +67,14 @@ pub fn bench(args: &Args) -> Result<String> {
     ];
 
     let named = function.inputs().iter().map(|spec| &spec.name).zip(&tensors);
-    let (isa, threads) = (model.isa(), model.threads());
+    let (isa, threads, precision) = (model.isa(), model.threads(), model.precision().to_string());
     if args.json {
         let all = steady.into_iter().chain(means.map(|(name, _, time)| (name, time)));
         let report = json!({
             "inputs": named.map(|(name, tensor)| (name, tensor.shape())).collect::<Value>(),
             "isa": isa,
             "threads": threads,
+            "precision": precision,
             "load": load.as_secs_f64(),
             "first_answer": first.as_secs_f64(),
             "steady": all.map(|(name, time)| (name, time.as_secs_f64())).collect::<Value>(),
@@ -85,7 +86,7 @@ pub fn bench(args: &Args) -> Result<String> {
     let inputs =
         named.map(|(name, tensor)| format!("input         {name}: {} {:?}", tensor.dtype(), tensor.shape()));
     Ok(terminal::lines(inputs.chain([
-        format!("machine       {isa}, threads: {threads}"),
+        format!("machine       {isa}, threads: {threads}, precision: {precision}"),
         format!("load          {load:.2?}"),
         format!("first answer  {first:.2?}, with compiling"),
         format!("steady        {}", steady.map(|(name, time)| format!("{name} {time:.2?}")).join(", ")),

@@ -40,7 +40,7 @@ pub struct Args {
 
 pub fn compile(args: &Args) -> Result<String> {
     ensure!(args.cpp_class.is_none() || args.emit == Emit::Library, "--cpp-class needs --emit library");
-    let model = args.source.load(None)?;
+    let model = args.source.load()?;
     let (chosen, mut interface) = (args.choice.functions(&model)?, Interface::default());
     if let Some(config) = &args.config {
         interface = model.configure(config)?;

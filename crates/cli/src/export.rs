@@ -50,7 +50,7 @@ impl Choice {
 }
 
 pub fn export(args: &Args) -> Result<String> {
-    let model = args.source.load(None)?;
+    let model = args.source.load()?;
     match &args.choice.functions(&model)?[..] {
         [] => model.export(args.to, &args.output)?,
         chosen => model.export_functions(chosen, args.to, &args.output)?,

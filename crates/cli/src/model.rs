@@ -1,6 +1,5 @@
 //! The flags that choose a model, and a function of it.
 
-use std::num::NonZeroUsize;
 use std::path::PathBuf;
 
 use ferroflow::{Function, Model, Options, Result};
@@ -26,13 +25,16 @@ pub struct Source {
 }
 
 impl Source {
-    pub fn load(&self, threads: Option<NonZeroUsize>) -> Result<Model> {
+    pub fn load(&self) -> Result<Model> {
+        self.load_with(Options::default())
+    }
+
+    pub fn load_with(&self, mut options: Options) -> Result<Model> {
         let split = |tags: &str| {
             tags.split(',').map(str::trim).filter(|tag| !tag.is_empty()).map(String::from).collect()
         };
-        let mut options = Options::default();
         options.tags = self.tags.as_deref().map(split);
-        (options.threads, options.checkpoint) = (threads, self.checkpoint.clone());
+        options.checkpoint = self.checkpoint.clone();
         (options.allow_read, options.allow_write) = (self.allow_read.clone(), self.allow_write.clone());
         Model::load_with(&self.path, &options)
     }

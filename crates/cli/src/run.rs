@@ -7,7 +7,7 @@ use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::Duration;
 use std::{fs, process, thread};
 
-use ferroflow::{Error, Function, Model, Result, Tensor};
+use ferroflow::{Error, Function, Model, Options, Precision, Result, Tensor};
 use formats::{json, npy, predict, write_atomically};
 use tensor::error;
 
@@ -51,7 +51,10 @@ pub struct Call {
     pub selection: Selection,
     /// The most threads to use [default: one for each core]
     #[arg(long, value_name = "N")]
-    pub threads: Option<NonZeroUsize>,
+    threads: Option<NonZeroUsize>,
+    /// With bf16, products round their operands to bfloat16, on CPUs where that is faster
+    #[arg(long, value_name = "f32|bf16", default_value_t)]
+    precision: Precision,
 }
 
 /// What the flags ask to be called.
@@ -62,6 +65,12 @@ pub struct Given {
 }
 
 impl Call {
+    pub fn load(&self) -> Result<Model> {
+        let mut options = Options::default();
+        (options.threads, options.precision) = (self.threads, self.precision);
+        self.source.load_with(options)
+    }
+
     /// A graph without signatures is cut at the inputs of the request, or else at `feeds`.
     pub fn given(&self, model: &Model, feeds: &[String]) -> Result<Given> {
         let mut selection = self.selection.clone();
@@ -121,7 +130,7 @@ pub fn run(args: &Args) -> Result<String> {
 
 /// The name of the signature that was asked for, and its outputs.
 fn answer(args: &Args) -> Result<(String, Outputs)> {
-    let model = args.call.source.load(args.call.threads)?;
+    let model = args.call.load()?;
     let names = args.call.inputs.iter().map(|input| &input.name);
     let feeds = if args.call.inputs.is_empty() { Vec::new() } else { inputs::feeds(&model, names) };
     let Given { signature, function, inputs } = args.call.given(&model, &feeds)?;

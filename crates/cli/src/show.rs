@@ -93,7 +93,7 @@ impl Entry {
 }
 
 pub fn show(args: &Args) -> Result<String> {
-    let model = args.source.load(None)?;
+    let model = args.source.load()?;
     let bundle = model.verify_bundle()?;
     let entries: Vec<_> = if has_signatures(&model) {
         model.signature_names().map(|name| Entry::new(&model, Some(name.to_string()))).collect()

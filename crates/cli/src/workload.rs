@@ -32,7 +32,7 @@ fn named_shape(text: &str) -> Result<Named<Shape>, ParseIntError> {
 
 impl Workload {
     pub fn load(&self) -> Result<Model> {
-        self.call.source.load(self.call.threads)
+        self.call.load()
     }
 
     /// The function, and its inputs in order.

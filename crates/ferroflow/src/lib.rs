@@ -21,6 +21,7 @@ mod function;
 pub mod mlir;
 mod model;
 mod plans;
+mod precision;
 mod premises;
 mod profile;
 mod source;
@@ -34,6 +35,7 @@ pub use exec::{ExecOptions, exec};
 pub use function::{Function, TensorSpec};
 pub use model::{BundleInfo, Model, Options, Size};
 pub use ops::families::tfrt::Event;
+pub use precision::Precision;
 pub use profile::{KernelProfile, Peak, Profile, Span};
 pub use tensor::{Bool, C64, C128, Code, DType, Element, Error, PartialShape, Result, Tensor, bf16, f16};
 

@@ -11,7 +11,7 @@ use tensor::{Result, bail, ensure};
 use walkdir::WalkDir;
 
 use crate::source::{Program, Source};
-use crate::{Function, TensorSpec, quoted};
+use crate::{Function, Precision, TensorSpec, quoted};
 
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
@@ -20,6 +20,8 @@ pub struct Options {
     pub tags: Option<Vec<String>>,
     /// The most threads that one call uses. By default it is all that the process may use.
     pub threads: Option<NonZeroUsize>,
+    /// It applies to calls, and not to what [`Model::compile`] and [`Model::export`] write.
+    pub precision: Precision,
     /// Folders that the model's ops may read, besides a SavedModel's own.
     pub allow_read: Vec<PathBuf>,
     /// Folders that the model's ops may write and read. By default they write nowhere.
@@ -208,6 +210,11 @@ impl Model {
     /// The instruction set that the kernels use, such as `avx2`.
     pub fn isa(&self) -> String {
         self.source.target.isa.to_string()
+    }
+
+    /// The precision that was asked for, if this CPU has it.
+    pub fn precision(&self) -> Precision {
+        self.source.precision
     }
 
     /// The threads that a call would use now.

@@ -16,16 +16,17 @@ use ops::Target;
 use runtime::Executable;
 use tensor::Result;
 
-use crate::Options;
 use crate::bundled::Bundled;
 use crate::premises::Premises;
 use crate::state::State;
+use crate::{Options, Precision};
 
 pub struct Source {
     /// The folder of a SavedModel, or the file of any other model.
     pub path: PathBuf,
     pub program: Program,
     pub target: Target,
+    pub precision: Precision,
     pub state: State,
     weights: ArcSwap<Weights>,
 }
@@ -67,6 +68,7 @@ impl Source {
             path,
             program,
             target,
+            precision: options.precision.on(target.isa),
             weights: ArcSwap::default(),
         })
     }
@@ -132,6 +134,7 @@ impl Source {
     /// `before` are the premises of the plan that the new one replaces.
     pub fn compile(&self, cut: &Cut, before: Option<&Premises>) -> Result<(Executable, Premises)> {
         if let Program::Bundle(bundled) = &self.program
+            && self.precision == Precision::F32
             && let Some(executable) = bundled.stored_plan(cut, &self.state.resources)?
         {
             return self.load_for(cut).map(|()| (executable, Premises::new(&self.state, None)));
@@ -147,7 +150,10 @@ impl Source {
         premises.access = cut.feeds.iter().any(|feed| feed.dtype.holds_objects()).then_some(Access::Write);
         let premises = RefCell::new(premises);
         let assume_variable = |name: &str, access| premises.borrow_mut().assume(&self.state, name, access);
-        let cx = Context::new(self.target, &assume_variable);
+        let cx = Context {
+            bf16: self.precision == Precision::Bf16,
+            ..Context::new(self.target, &assume_variable)
+        };
         let executable = pipeline::compile(module, &cx, &self.weights.load_full(), &self.state.resources)?;
         Ok((executable, premises.into_inner()))
     }

@@ -3,11 +3,13 @@
 pub mod bands;
 mod depthwise;
 mod patches;
+mod rounded;
 #[cfg(test)]
 pub(crate) mod tests;
 mod winograd;
 
 pub(crate) use patches::Patches;
+pub use rounded::Rounded;
 pub use winograd::Winograd;
 
 use crate::gemm::grid::Grid;
@@ -35,6 +37,11 @@ pub struct Filter {
 }
 
 impl Filter {
+    /// A matrix is a filter of one tap.
+    pub fn matrix(depth: usize, columns: usize) -> Self {
+        Self { kernel: [1; 3], input_channels: depth, output_channels: columns, groups: 1 }
+    }
+
     fn is_depthwise(&self) -> bool {
         self.input_channels == 1 && self.groups > 1
     }
@@ -103,8 +110,7 @@ pub fn convolve(
     let channels = volume(&[filter.input_channels, filter.groups]);
     let pixels = window.checked_pixels(input, channels, out, filter.output_channels);
     assert_eq!((window.kernel, packed.len()), (filter.kernel, packed_len(isa, filter)));
-    let is_pointwise = [window.kernel, window.stride, window.pad_before, window.output]
-        == [[1; 3], [1; 3], [0; 3], window.input];
+    let is_pointwise = window.is_pointwise();
     if is_pointwise && filter.is_matrix() {
         let pixels = Matrix::row_major(input, pixels, channels);
         return gemm::multiply_packed(isa, threads, pixels, packed, filter.output_channels, epilogue, out);

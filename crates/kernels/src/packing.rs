@@ -79,8 +79,7 @@ pub struct Packing {
 
 impl Packing {
     pub fn matrix(depth: usize, columns: usize) -> Self {
-        let filter = Filter { kernel: [1; 3], input_channels: depth, output_channels: columns, groups: 1 };
-        Self { filters: vec![filter], winograd: None }
+        Self { filters: vec![Filter::matrix(depth, columns)], winograd: None }
     }
 
     /// The panels that the tensor starts with, if those are all of one filter.

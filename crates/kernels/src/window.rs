@@ -30,6 +30,11 @@ pub(crate) fn volume(sizes: &[usize]) -> usize {
 }
 
 impl Window {
+    /// Whether each pixel of the output comes from the same one of the input alone.
+    pub(crate) fn is_pointwise(&self) -> bool {
+        [self.kernel, self.stride, self.pad_before, self.output] == [[1; 3], [1; 3], [0; 3], self.input]
+    }
+
     /// Checks the slices' lengths, and returns the number of output pixels, or 0 if they have no channels.
     pub(crate) fn checked_pixels(
         &self,

@@ -35,13 +35,19 @@ impl Model {
         path: PathBuf,
         tags: Option<Vec<String>>,
         threads: Option<NonZeroUsize>,
+        precision: &str,
         allow_read: Vec<PathBuf>,
         allow_write: Vec<PathBuf>,
     ) -> PyResult<Self> {
         let mut options = Options::default();
         (options.tags, options.threads) = (tags, threads);
+        options.precision = precision.parse().map_err(raise)?;
         (options.allow_read, options.allow_write) = (allow_read, allow_write);
         py.detach(|| ferroflow::Model::load_with(path, &options)).map(Self).map_err(raise)
+    }
+
+    fn precision(&self) -> String {
+        self.0.precision().to_string()
     }
 
     fn tags(&self) -> &[String] {

@@ -79,7 +79,7 @@ impl Settings {
         options.tags = (!takes_any_tags).then_some(session.saved_model_tags);
         options.threads = threads.try_into().ok().and_then(NonZeroUsize::new);
         (options.allow_read, options.allow_write) = (flags.allow_read.clone(), flags.allow_write.clone());
-        options.in_memory = true;
+        (options.precision, options.in_memory) = (flags.precision, true);
 
         let iterations = session.model_warmup_options.and_then(|warmup| warmup.num_request_iterations);
         if let Some(parameters) = &session.batching_parameters {

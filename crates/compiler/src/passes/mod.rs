@@ -50,6 +50,8 @@ pub struct Context<'a> {
     pub costs: CostModel,
     /// For a plan that is stored and seldom run.
     pub saves_space: bool,
+    /// Whether products with constant weights may round their operands to bfloat16.
+    pub bf16: bool,
     /// What passes have to say, a line each.
     pub remarks: RefCell<Vec<String>>,
 }
@@ -61,6 +63,7 @@ impl<'a> Context<'a> {
             assume_variable,
             costs: CostModel::Native,
             saves_space: false,
+            bf16: false,
             remarks: RefCell::default(),
         }
     }

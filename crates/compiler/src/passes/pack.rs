@@ -31,6 +31,7 @@ pub fn run(module: &mut Module, cx: &Context) -> Result<()> {
         let mut packer = Packer {
             users,
             saves_space: cx.saves_space,
+            bf16: cx.bf16,
             absorbed: HashMap::new(),
             packed: HashMap::new(),
             spent: HashMap::new(),
@@ -73,6 +74,7 @@ fn prepare(
 struct Packer {
     users: Users,
     saves_space: bool,
+    bf16: bool,
     /// The packed product that already holds the work of each of these ops.
     absorbed: HashMap<Op, Value>,
     /// Weights, layout and scale. An unrolled recurrence uses the same ones at every step.
@@ -90,6 +92,9 @@ impl Packer {
         let (mut packed, channels) = product.packed(b.fact(x), weights.shape())?;
         if self.saves_space {
             T::compact(&mut packed);
+        }
+        if self.bf16 {
+            T::round(&mut packed, b.target.isa);
         }
         let affine = Affine::following(b, &self.users, result, &channels);
         b.location = Location::fuse([op].iter().chain(&affine.ops).map(|&op| &b.module()[op].location));

@@ -8,7 +8,7 @@ use std::ops::Range;
 use super::Matrix;
 use super::output::{FINISH_LEN, Output};
 use super::pack::{Layout, copy, ranges};
-
+use super::pairs::Pairs;
 use super::tile::{FEW_ROWS, HEIGHT, Panels, Prefetch, Run, Strip};
 use crate::Isa;
 use crate::conv::Patches;
@@ -44,6 +44,8 @@ pub(crate) enum Left<'a> {
 #[derive(Clone, Copy)]
 pub(crate) enum Right<'a> {
     Packed(&'a [f32]),
+    /// Packed too, and the left operand holds pairs as well.
+    Pairs(&'a [f32], Pairs),
     Matrix(Matrix<'a>),
 }
 
@@ -143,8 +145,9 @@ impl Product<'_> {
         }
     }
 
-    /// A matrix on the `left` starts at the first of the `rows`, and each of its rows is contiguous.
-    unsafe fn compute_blocks(&self, left: Left, rows: Range<usize>, task_columns: Range<usize>) {
+    /// # Safety
+    /// As [`Self::compute`]. A matrix on the `left` starts at the first of the `rows`, each of which is contiguous.
+    pub unsafe fn compute_blocks(&self, left: Left, rows: Range<usize>, task_columns: Range<usize>) {
         let (isa, layout) = (self.isa, self.layout);
         let mut blocking = Blocking::new(isa, layout, rows.len());
         let in_place = self.in_place(rows.len());
@@ -170,7 +173,7 @@ impl Product<'_> {
                     unsafe { self.compute_strips(left, rows.clone(), &block) }
                 };
                 match (self.right, in_place) {
-                    (Right::Packed(packed), _) => {
+                    (Right::Packed(packed) | Right::Pairs(packed, _), _) => {
                         let next_block = if depth.end < layout.depth {
                             packed.get(columns.start * layout.depth + depth.end * layout.width)
                         } else {
@@ -259,7 +262,12 @@ impl Product<'_> {
                 backwards: rows.len() <= FEW_ROWS && turns_back(panels.start),
             };
             // SAFETY: The strip lies in the caller's block and rows.
-            unsafe { strip.multiply(self.isa, width) };
+            unsafe {
+                match self.right {
+                    Right::Pairs(_, pairs) => pairs.multiply(&strip),
+                    _ => strip.multiply(self.isa, width),
+                }
+            };
             row += tiles * height;
             if let Some(columns) = finish
                 && (row == rows.end || (row - unfinished) * columns.len() >= FINISH_LEN / 2)

@@ -6,7 +6,7 @@ use std::array;
 
 use super::output::{LINE_LEN, prefetch, store};
 use super::pack::{Layout, ranges};
-use super::tile::{HEIGHT, panel_vectors, step};
+use super::tile::{Floats, HEIGHT, panel_vectors, step};
 use crate::Isa;
 use crate::isa::{Vectors, opaque, vectorized};
 
@@ -86,13 +86,13 @@ unsafe fn multiply_tile<S: Vectors, const R: usize, const V: usize>(
     // SAFETY: The caller's tile exists.
     unsafe {
         if depth % 2 == 1 {
-            step(simd, &mut sums, &ends, k, weights, &offsets);
+            step(simd, Floats, &mut sums, &ends, k, weights, &offsets);
             (weights, k) = (weights.add(V * S::LANES), k + 1);
         }
         while k != 0 {
             prefetch(simd, ahead, V * S::LANES);
-            step(simd, &mut sums, &ends, k, weights, &offsets);
-            step(simd, &mut sums, &ends, k + 1, weights.add(V * S::LANES), &offsets);
+            step(simd, Floats, &mut sums, &ends, k, weights, &offsets);
+            step(simd, Floats, &mut sums, &ends, k + 1, weights.add(V * S::LANES), &offsets);
             (weights, ahead, k) = (weights.add(2 * V * S::LANES), ahead.wrapping_add(2 * share), k + 2);
         }
         for row in sums {

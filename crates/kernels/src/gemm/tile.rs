@@ -30,6 +30,27 @@ pub(super) const fn panel_vectors<S: Vectors>() -> usize {
     S::REGISTERS * 3 / 4 / HEIGHT
 }
 
+/// How a tile multiplies the 32 bits in each lane.
+pub(super) trait Multiplier<S: Vectors>: Copy {
+    /// As [`Vectors::enable`].
+    #[inline(always)]
+    fn enable(self, simd: S, body: impl FnOnce()) {
+        simd.enable(body);
+    }
+
+    fn multiply_add(self, simd: S, a: S::f32s, b: S::f32s, sum: S::f32s) -> S::f32s;
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Floats;
+
+impl<S: Vectors> Multiplier<S> for Floats {
+    #[inline(always)]
+    fn multiply_add(self, simd: S, a: S::f32s, b: S::f32s, sum: S::f32s) -> S::f32s {
+        simd.fma(a, b, sum)
+    }
+}
+
 /// A range of depth along which each of a tile's rows is contiguous. Depth in no run counts as zeros.
 #[derive(Clone, Copy)]
 pub(crate) struct Run {
@@ -131,12 +152,14 @@ impl Strip<'_> {
             with_vectors!(isa, simd => match (width, self.height) {
                 (1, 1) => simd.enable(#[inline(always)] || self.dots::<_, 1>(simd)),
                 (1, _) => simd.enable(#[inline(always)] || self.dots::<_, HEIGHT>(simd)),
-                _ => self.multiply_spans(simd),
+                _ => self.multiply_spans(simd, Floats),
             })
         }
     }
 
-    unsafe fn multiply_spans<S: Vectors>(&self, simd: S) {
+    /// # Safety
+    /// As [`Self::multiply`], for panels of the set's whole width.
+    pub unsafe fn multiply_spans<S: Vectors>(&self, simd: S, multiplier: impl Multiplier<S>) {
         let panel_vectors = panel_vectors::<S>();
         // Eight independent sums hide the latency of FMA, so one or two rows take several panels at once.
         let mut vectors = [8, 4].get(self.height - 1).map_or(panel_vectors, |&vectors| vectors);
@@ -155,7 +178,7 @@ impl Strip<'_> {
                     match (self.height, vectors) {
                         $($(($rows, $vectors) => if const { $rows <= FEW_ROWS && $vectors != 3 || $vectors <= self::panel_vectors::<S>() } {
                             // SAFETY: The span lies in the strip.
-                            simd.enable(#[inline(always)] || unsafe { self.tiles::<S, $rows, $vectors>(simd, &span) })
+                            multiplier.enable(simd, #[inline(always)] || unsafe { self.tiles::<S, $rows, $vectors>(simd, multiplier, &span) })
                         })*)*
                         _ => unreachable!("no tile has this shape"),
                     }
@@ -170,7 +193,12 @@ impl Strip<'_> {
     }
 
     #[inline(always)]
-    unsafe fn tiles<S: Vectors, const R: usize, const V: usize>(&self, simd: S, span: &Span) {
+    unsafe fn tiles<S: Vectors, const R: usize, const V: usize>(
+        &self,
+        simd: S,
+        multiplier: impl Multiplier<S>,
+        span: &Span,
+    ) {
         let (panel_vectors, Panels { panel_stride, skip, .. }) = (panel_vectors::<S>(), self.panels);
         let first_panel = span.first_column / (panel_vectors * S::LANES);
         let packed_stride = V.min(panel_vectors) * S::LANES;
@@ -207,7 +235,7 @@ impl Strip<'_> {
                         (weights.wrapping_add(run.first * row_stride), -(run.len as isize));
                     if run.len % 2 == 1 {
                         // SAFETY: The step lies in the run.
-                        unsafe { step(simd, &mut sums, &rows, k, weights, &offsets) };
+                        unsafe { step(simd, multiplier, &mut sums, &rows, k, weights, &offsets) };
                         (weights, k) = (weights.wrapping_add(row_stride), k + 1);
                     }
                     while k != 0 {
@@ -215,8 +243,16 @@ impl Strip<'_> {
                         ahead = ahead.wrapping_byte_add(prefetch_step);
                         // SAFETY: Both steps lie in the run.
                         unsafe {
-                            step(simd, &mut sums, &rows, k, weights, &offsets);
-                            step(simd, &mut sums, &rows, k + 1, weights.add(row_stride), &offsets);
+                            step(simd, multiplier, &mut sums, &rows, k, weights, &offsets);
+                            step(
+                                simd,
+                                multiplier,
+                                &mut sums,
+                                &rows,
+                                k + 1,
+                                weights.add(row_stride),
+                                &offsets,
+                            );
                         }
                         (weights, k) = (weights.wrapping_add(2 * row_stride), k + 2);
                     }
@@ -275,6 +311,7 @@ impl Strip<'_> {
 #[inline(always)]
 pub(super) unsafe fn step<S: Vectors, const R: usize, const V: usize>(
     simd: S,
+    multiplier: impl Multiplier<S>,
     sums: &mut [[S::f32s; V]; R],
     rows: &[*const f32; R],
     k: isize,
@@ -290,7 +327,7 @@ pub(super) unsafe fn step<S: Vectors, const R: usize, const V: usize>(
         // SAFETY: So are its rows.
         let value = simd.splat_f32s(unsafe { *row.offset(k) });
         for (sum, &vector) in sums.iter_mut().zip(&vectors) {
-            *sum = simd.fma(value, vector, *sum);
+            *sum = multiplier.multiply_add(simd, value, vector, *sum);
         }
     }
 }

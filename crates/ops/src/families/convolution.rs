@@ -1,8 +1,8 @@
 //! Convolutions: plain, grouped and depthwise, in two and three dimensions.
 
 use ir::{Attributes, Value};
-use kernels::conv::{self, Filter, Winograd};
-use kernels::gemm::Epilogue;
+use kernels::conv::{self, Filter, Rounded, Winograd};
+use kernels::gemm::{Epilogue, Matrix};
 use kernels::packing::Packing;
 use kernels::tile::Step;
 use kernels::window::Window;
@@ -59,6 +59,7 @@ impl Convolve {
             outputs,
             groups,
             likely_size: Vec::new(),
+            bf16: false,
             epilogue: Vec::new(),
         })
     }
@@ -144,6 +145,13 @@ impl Packable for Convolve {
         packed.likely_size.clear();
     }
 
+    fn round(packed: &mut PackedConvolve, isa: Isa) {
+        let (filter, size) = (packed.filter(), in_three_axes(&packed.likely_size, 1));
+        let winograd = Winograd::choose(isa, &filter, packed.sliding.steps(), size);
+        packed.bf16 =
+            Rounded::new(isa, &filter).is_some() && !winograd.is_some_and(|way| way.halves_the_cost(size));
+    }
+
     fn pack(
         &self,
         op: &PackedConvolve,
@@ -152,7 +160,11 @@ impl Packable for Convolve {
         target: Target,
     ) -> Result<Tensor> {
         let Target { isa, threads } = target;
-        let Convolver { filter, direct_len, winograd, len, .. } = Convolver::new(op, isa)?;
+        let Convolver { filter, direct_len, winograd, rounded, len, .. } = Convolver::new(op, isa)?;
+        if let Some(way) = rounded {
+            let matrix = Matrix::row_major(weights.values()?, weights.len() / op.outputs, op.outputs);
+            return product::pack_rounded(&way, threads, matrix, scale);
+        }
         let mut packed = Tensor::zeros(DType::F32, &[len])?;
         let (direct, transformed) = packed.values_mut()?.split_at_mut(direct_len);
         conv::pack(isa, threads, &filter, weights.values()?, scale, direct);
@@ -181,6 +193,7 @@ op! {
         groups: usize,
         /// The spatial size of the result that the algorithm is chosen for. Other sizes work too.
         likely_size: Vec<usize>,
+        bf16: bool = false,
         epilogue: Vec<Step>,
     }
 }
@@ -262,6 +275,8 @@ pub(super) struct Convolver {
     isa: Isa,
     filter: Filter,
     winograd: Option<Winograd>,
+    /// Takes the place of both others.
+    rounded: Option<Rounded>,
     direct_len: usize,
     len: usize,
 }
@@ -269,10 +284,13 @@ pub(super) struct Convolver {
 impl Convolver {
     pub fn new(op: &PackedConvolve, isa: Isa) -> Result<Self> {
         let (Packing { winograd, .. }, filter) = (op.packing()?, op.filter());
-        let winograd = winograd.and_then(|(steps, size)| Winograd::choose(isa, &filter, steps, size));
-        let direct_len = conv::packed_len(isa, &filter);
+        let rounded = product::rounded(op.bf16, isa, &filter)?;
+        let winograd = winograd
+            .filter(|_| !op.bf16)
+            .and_then(|(steps, size)| Winograd::choose(isa, &filter, steps, size));
+        let direct_len = rounded.map_or_else(|| conv::packed_len(isa, &filter), |way| way.packed_len());
         let len = direct_len + winograd.as_ref().map_or(0, Winograd::packed_len);
-        Ok(Self { isa, filter, winograd, direct_len, len })
+        Ok(Self { isa, filter, winograd, rounded, direct_len, len })
     }
 
     pub fn is_direct(&self) -> bool {
@@ -298,6 +316,9 @@ impl Convolver {
         epilogue: &Epilogue,
         out: &mut [f32],
     ) {
+        if let Some(way) = &self.rounded {
+            return way.convolve(threads, window, x, weights, epilogue, out);
+        }
         let (direct, transformed) = weights.split_at(self.direct_len);
         match self.winograd.as_ref().filter(|way| way.pays(window)) {
             Some(way) => way.convolve(threads, window, x, [direct, transformed], epilogue, out),

@@ -3,8 +3,9 @@
 //! A packed op's operands are its input, its weights, a bias and then the inputs of its `epilogue`. That is
 //! a tile program whose input 0 is the biased product.
 
+use kernels::conv::{Filter, Rounded};
 use kernels::tile::{self, Operation, Program, Source, Step};
-use kernels::{Isa, gemm};
+use kernels::{Isa, Threads, gemm};
 use runtime::Frame;
 use smallvec::SmallVec;
 use tensor::{DType, Result, Shape, Tensor, ensure};
@@ -28,6 +29,9 @@ pub trait Packable: Declaration {
     /// Gives up any form of the weights that buys speed with space.
     fn compact(_packed: &mut Self::Packed) {}
 
+    /// Has it multiply in bfloat16, where that is faster.
+    fn round(_packed: &mut Self::Packed, _isa: Isa) {}
+
     /// Lays the weights out for `packed`, with each channel multiplied by its `scale`.
     fn pack(
         &self,
@@ -36,6 +40,24 @@ pub trait Packable: Declaration {
         scale: Option<&[f32]>,
         target: Target,
     ) -> Result<Tensor>;
+}
+
+/// The way of a packed op whose attribute `bf16` is set.
+pub(super) fn rounded(bf16: bool, isa: Isa, filter: &Filter) -> Result<Option<Rounded>> {
+    let way = bf16.then(|| Rounded::new(isa, filter)).flatten();
+    ensure!(way.is_some() == bf16, Unimplemented, "{isa} cannot multiply these weights in bfloat16");
+    Ok(way)
+}
+
+pub(super) fn pack_rounded(
+    way: &Rounded,
+    threads: Threads,
+    weights: gemm::Matrix,
+    scale: Option<&[f32]>,
+) -> Result<Tensor> {
+    let mut packed = Tensor::zeros(DType::F32, &[way.packed_len()])?;
+    way.pack(threads, weights, scale, packed.values_mut()?);
+    Ok(packed)
 }
 
 fn program_inputs(operand_types: &[DType]) -> Result<Vec<DType>> {

@@ -51,17 +51,24 @@ pub struct Winograd {
 impl Winograd {
     /// The best way for outputs of about this size, if any beats the direct one.
     pub fn choose(isa: Isa, filter: &Filter, steps: [[usize; 3]; 2], size: [usize; 3]) -> Option<Self> {
-        // Below this length, the transformed weights stay in a cache and add little to the model's memory.
-        const CHEAP_LEN: usize = 1 << 19;
         // Less than this is not worth the larger rounding errors, which add up from layer to layer.
         const MIN_SAVED_CYCLES: f64 = 20_000.0;
-        let cost = |way: &Self| {
-            let len = way.packed_len();
-            way.cycles(size) + 0.1 * len as f64 + 0.6 * len.saturating_sub(CHEAP_LEN) as f64
-        };
-        let best = Self::all(isa, filter, steps).min_by(|a, b| cost(a).total_cmp(&cost(b)))?;
+        let best = Self::all(isa, filter, steps).min_by(|a, b| a.cost(size).total_cmp(&b.cost(size)))?;
         let direct = best.direct_cycles(size);
-        (cost(&best) < (0.8 * direct).min(direct - MIN_SAVED_CYCLES)).then_some(best)
+        (best.cost(size) < (0.8 * direct).min(direct - MIN_SAVED_CYCLES)).then_some(best)
+    }
+
+    /// Whether it beats the direct way even if that runs in bfloat16.
+    pub fn halves_the_cost(&self, size: [usize; 3]) -> bool {
+        self.cost(size) < 0.5 * self.direct_cycles(size)
+    }
+
+    /// The cycles, with a price on the larger weights.
+    fn cost(&self, size: [usize; 3]) -> f64 {
+        // Below this length, the transformed weights stay in a cache and add little to the model's memory.
+        const CHEAP_LEN: usize = 1 << 19;
+        let len = self.packed_len();
+        self.cycles(size) + 0.1 * len as f64 + 0.6 * len.saturating_sub(CHEAP_LEN) as f64
     }
 
     fn all(isa: Isa, filter: &Filter, [stride, dilation]: [[usize; 3]; 2]) -> impl Iterator<Item = Self> {

@@ -8,6 +8,7 @@ pub use attention::Attend;
 use equation::{Equation, Labels, is_unnamed, result_shape};
 use ir::{Attributes, Value};
 use kernels::Isa;
+use kernels::conv::{Filter, Rounded};
 use kernels::gemm::{self, Matrix};
 use kernels::movement::{self, View};
 use kernels::packing::Packing;
@@ -126,6 +127,7 @@ op! {
         columns: Vec<usize>,
         /// For each axis of `depth` and then of `columns`, the axis that it was in the unpacked weights.
         order: Vec<usize>,
+        bf16: bool = false,
         epilogue: Vec<Step>,
     }
 }
@@ -187,14 +189,17 @@ impl Primitive for Linear {
     fn bind(self, cx: &Bind) -> Result<Kernel> {
         let (isa, finisher) = (cx.isa, Finisher::new(self.epilogue.clone(), cx)?);
         let (depth, columns) = (tensor::element_count(&self.depth)?, tensor::element_count(&self.columns)?);
-        let packed_len = gemm::packed_len(isa, depth, columns);
+        let rounded = product::rounded(self.bf16, isa, &Filter::matrix(depth, columns))?;
+        let packed_len =
+            rounded.map_or_else(|| gemm::packed_len(isa, depth, columns), |way| way.packed_len());
         Ok(Kernel::new(move |frame| {
             let (x, weights) = (frame.input(0), frame.input(1).values()?);
             ensure!(weights.len() == packed_len, "the weights were not packed for {isa}");
             let (shape, rows) = self.shape_and_rows(x.shape())?;
             let a = Matrix { data: x.values()?, rows, columns: depth, row_stride: depth, column_stride: 1 };
-            frame.finish(finisher.run(frame, &shape, self.columns.len(), |epilogue, out| {
-                gemm::multiply_packed(isa, frame.threads, a, weights, columns, epilogue, out);
+            frame.finish(finisher.run(frame, &shape, self.columns.len(), |epilogue, out| match &rounded {
+                Some(way) => way.multiply(frame.threads, a.data, weights, epilogue, out),
+                None => gemm::multiply_packed(isa, frame.threads, a, weights, columns, epilogue, out),
             })?)
         }))
     }
@@ -218,9 +223,21 @@ impl Packable for Contract {
         let sizes: Vec<_> = order.iter().map(|&axis| weights[axis]).collect();
         let (depth, columns) = sizes.split_at(summed.len());
         Some((
-            Linear { rows, depth: depth.into(), columns: columns.into(), order, epilogue: Vec::new() },
+            Linear {
+                rows,
+                depth: depth.into(),
+                columns: columns.into(),
+                order,
+                bf16: false,
+                epilogue: Vec::new(),
+            },
             columns.into(),
         ))
+    }
+
+    fn round(linear: &mut Linear, isa: Isa) {
+        let filter = Filter::matrix(usize::product(&linear.depth), usize::product(&linear.columns));
+        linear.bf16 = Rounded::new(isa, &filter).is_some();
     }
 
     fn pack(
@@ -257,6 +274,9 @@ impl Packable for Contract {
             }
         };
         let matrix = Matrix { data: data.values()?, rows, columns, row_stride, column_stride };
+        if let Some(way) = product::rounded(linear.bf16, isa, &Filter::matrix(rows, columns))? {
+            return product::pack_rounded(&way, threads, matrix, scale);
+        }
         let mut packed = Tensor::zeros(DType::F32, &[gemm::packed_len(isa, rows, columns)])?;
         gemm::pack(isa, threads, matrix, scale, packed.values_mut()?);
         Ok(packed)
