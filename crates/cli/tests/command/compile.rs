@@ -80,7 +80,7 @@ fn a_refusal_names_the_cause_and_spares_the_old_file() {
     }
     assert_refused(
         &format!("compile {GRAPHS}/graph.pb --fetch y --feed x -o {file}"),
-        &["weights", "--checkpoint"],
+        &["\"bias\"", "--checkpoint"],
     );
     assert_refused(
         &format!("compile {COLOURS} --emit library -o {}", scratch.path("a-b")),
