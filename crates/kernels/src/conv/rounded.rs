@@ -24,7 +24,7 @@ const MIN_ROWS: usize = 128;
 thread_local!(static ROUNDED: Cell<Vec<f32>> = const { Cell::new(Vec::new()) });
 
 /// The way to compute with one filter. A matrix is a filter of one tap.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy)]
 pub struct Rounded {
     isa: Isa,
     pairs: Pairs,
