@@ -113,9 +113,9 @@ functions! {
         x.filled(1.0) / (exp(x ^ -0.0) + 1.0)
     }
 
-    /// `x * sigmoid(x)`, to 4 ULPs. As in that product, minus infinity gives NaN.
+    /// The very bits of `x * sigmoid(x)`, in one pass.
     fn swish(x) {
-        x / (exp(x ^ -0.0) + 1.0)
+        x * sigmoid(x)
     }
 
     /// 8 ULPs, and never beyond ±1.

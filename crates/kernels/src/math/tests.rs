@@ -21,7 +21,7 @@ const CASES: [Case; 12] = cases! {
     log1p: f64::ln_1p, |_| 3.0;
     tanh: f64::tanh, |x| if x.abs() <= 0.25 { 1.0 } else { 6.0 };
     sigmoid: |x| 1.0 / (1.0 + (-x).exp()), |_| 4.0;
-    swish: |x| if x < -88.72283 { x * 0.0 } else { x / (1.0 + (-x).exp()) }, |_| 4.0;
+    swish: |x| x * if x < -88.722835 { 0.0 } else { f64::from((1.0 / (1.0 + (-x).exp())) as f32) }, |_| 4.0;
     erf: libm::erf, |_| 8.0;
     erfc: libm::erfc, |x| 10.0 + x.clamp(0.0, 10.0).powi(2);
     round: f64::round_ties_even, |_| 0.0;
