@@ -10,7 +10,7 @@ import pytest
 
 ROOT = Path(__file__).parents[2]
 BINARY = Path(os.environ["FERROFLOW_BINARY"]).resolve()
-BUILT, FIXTURES = BINARY.parent, ROOT / "tests/fixtures"
+BUILT, FIXTURES = BINARY.parents[1] / "library", ROOT / "tests/fixtures"
 STRICT = ["-g", "-Wall", "-Wextra", "-Werror", "-pedantic", "-pthread"]
 SHARED = [f"-L{BUILT}", f"-Wl,-rpath,{BUILT}", "-lferroflow_c"]
 # The pool's threads outlive main, so what they hold is only possibly lost.
