@@ -50,24 +50,27 @@ def commands(case: cases.Case, name: str, binary: str, via: str | None, scratch:
     return [[binary, *make, "-o", file], [binary, "run", file, *exchange]]
 
 
+def judge_commands(case: cases.Case, name: str, lines: list[list[str]], response: Path) -> Verdict:
+    for command in lines:
+        try:
+            done = subprocess.run(command, capture_output=True, timeout=SECONDS_PER_REQUEST, check=False)
+        except subprocess.TimeoutExpired:
+            return Verdict("crashed", f"no answer in {SECONDS_PER_REQUEST} s")
+        message = " ".join(done.stderr.decode(errors="replace").split())
+        if done.returncode == 1 and message and "panicked" not in message:
+            return Verdict("refused", message[:200])
+        if done.returncode != 0:
+            return Verdict("crashed", f"status {done.returncode}: {message[:200]}")
+    if not response.exists():
+        return Verdict("crashed", "status 0, but no response")
+    departure = cases.difference(cases.read_outputs(response), case.expected(name), case.tolerance)
+    return Verdict("wrong", departure) if departure else Verdict("passed")
+
+
 def judge_request(case: cases.Case, name: str, binary: str, via: str | None, flags: list[str]) -> Verdict:
     with tempfile.TemporaryDirectory() as scratch:
         *before, last = commands(case, name, binary, via, Path(scratch))
-        for command in (*before, last + flags):
-            try:
-                done = subprocess.run(command, capture_output=True, timeout=SECONDS_PER_REQUEST, check=False)
-            except subprocess.TimeoutExpired:
-                return Verdict("crashed", f"no answer in {SECONDS_PER_REQUEST} s")
-            message = " ".join(done.stderr.decode(errors="replace").split())
-            if done.returncode == 1 and message and "panicked" not in message:
-                return Verdict("refused", message[:200])
-            if done.returncode != 0:
-                return Verdict("crashed", f"status {done.returncode}: {message[:200]}")
-        response = Path(scratch, "response.pb")
-        if not response.exists():
-            return Verdict("crashed", "status 0, but no response")
-        departure = cases.difference(cases.read_outputs(response), case.expected(name), case.tolerance)
-    return Verdict("wrong", departure) if departure else Verdict("passed")
+        return judge_commands(case, name, [*before, last + flags], Path(scratch, "response.pb"))
 
 
 def judge(case: cases.Case, binary: str, via: str | None, flags: list[str]) -> Verdict:

@@ -25,7 +25,8 @@ const UNREAD: [(&str, &str); 7] = [
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {
     println!("cargo::rerun-if-changed=proto");
-    let roots = ["checkpoint.proto", "serving.proto", "bundle.proto", "tfcompile.proto", "example.proto"];
+    let roots = ["checkpoint", "serving", "bundle", "tfcompile", "xla", "example"]
+        .map(|name| format!("{name}.proto"));
     let mut set = protox::compile(roots, ["proto"])?;
     set.file.iter_mut().for_each(|file| file.source_code_info = None);
     fs::write(PathBuf::from(env::var("OUT_DIR")?).join("descriptors.pb"), set.encode_to_vec())?;

@@ -8,7 +8,7 @@ from ferroflow._errors import InvalidArgumentError, MissingFileError, NotFoundEr
 from ferroflow._native import Function
 
 Path = str | os.PathLike[str]
-Stage = Literal["tf-executor", "tf", "mlrt"]
+Stage = Literal["tf-executor", "tf", "mlrt", "stablehlo"]
 
 
 class Signatures(Mapping[str, Function]):

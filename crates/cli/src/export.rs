@@ -3,9 +3,12 @@
 use std::path::PathBuf;
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
-use ferroflow::{Function, Model, Result, Stage};
+use ferroflow::{Bindings, Function, Model, Result, Stage};
+use tensor::{PartialShape, ensure};
 
-use crate::model::Source;
+use crate::inputs::{self, Named};
+use crate::model::{Source, has_signatures};
+use crate::terminal;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -20,6 +23,15 @@ pub struct Args {
     output: PathBuf,
     #[command(flatten)]
     choice: Choice,
+    /// For StableHLO: an input's shape, such as image=1x224x224x3. A size of ? stays open
+    #[arg(long = "shape", value_name = "NAME=AxB", value_parser = Named::shape)]
+    shapes: Vec<Named<PartialShape>>,
+    /// For StableHLO: an input that becomes a constant, given as for run's --input
+    #[arg(long = "constant", value_name = "NAME=JSON", value_parser = Named::parse, allow_negative_numbers = true)]
+    constants: Vec<Named<String>>,
+    /// For StableHLO: print how each type of op is lowered
+    #[arg(long)]
+    report: bool,
 }
 
 /// The flags that `export` and `compile` share.
@@ -51,9 +63,53 @@ impl Choice {
 
 pub fn export(args: &Args) -> Result<String> {
     let model = args.source.load()?;
-    match &args.choice.functions(&model)?[..] {
+    let chosen = args.choice.functions(&model)?;
+    if args.to == Stage::StableHlo {
+        return to_stablehlo(args, &model, &chosen).map(|()| String::new());
+    }
+    ensure!(
+        args.shapes.is_empty() && args.constants.is_empty() && !args.report,
+        "--shape, --constant and --report need --to stablehlo"
+    );
+    match &chosen[..] {
         [] => model.export(args.to, &args.output)?,
         chosen => model.export_functions(chosen, args.to, &args.output)?,
     }
     Ok(String::new())
+}
+
+/// As for `run`, a graph's `x` is its `x:0`.
+fn with_full_names<T: Clone>(all: &[Named<T>], functions: &[Function]) -> Vec<Named<T>> {
+    let exists = |name: &String| functions.iter().any(|function| function.input_index(name).is_ok());
+    let full = |name: &String| Some(format!("{name}:0")).filter(exists).unwrap_or_else(|| name.clone());
+    all.iter()
+        .map(|named| Named { name: named.name.as_ref().map(full), value: named.value.clone() })
+        .collect()
+}
+
+fn to_stablehlo(args: &Args, model: &Model, chosen: &[(&str, Function)]) -> Result<()> {
+    let functions = match chosen {
+        [] if has_signatures(model) => {
+            model.signature_names().map(|name| model.signature(name)).collect::<Result<_>>()?
+        }
+        [] => vec![model.function(&model.placeholders(), &model.sinks())?],
+        _ => Vec::from_iter(chosen.iter().map(|(_, function)| function.clone())),
+    };
+    let owner = |name: &Option<String>| {
+        let has_input =
+            |function: &&Function| name.as_ref().is_some_and(|name| function.input_index(name).is_ok());
+        functions.iter().find(has_input).unwrap_or(&functions[0])
+    };
+    let mut bindings = Bindings::default();
+    for shape in &with_full_names(&args.shapes, &functions) {
+        bindings.shapes.insert(shape.spec(owner(&shape.name))?.name.clone(), shape.value.clone());
+    }
+    for constant in &with_full_names(&args.constants, &functions) {
+        bindings.constants.extend(inputs::read_all(owner(&constant.name), std::slice::from_ref(constant))?);
+    }
+    let lowered = model.lower_to_stablehlo(chosen, &bindings)?;
+    if args.report {
+        terminal::print(&lowered.report())?;
+    }
+    lowered.write(&args.output)
 }

@@ -3,11 +3,12 @@
 use std::convert::Infallible;
 use std::fs::File;
 use std::io::Read;
+use std::num::ParseIntError;
 use std::path::Path;
 
 use ferroflow::{DType, Error, Function, Model, Result, Tensor, TensorSpec};
 use formats::{json, npy};
-use tensor::{bail, ensure, error};
+use tensor::{PartialShape, bail, ensure, error};
 
 const MAX_FILE_BYTES: u64 = 8 << 30;
 
@@ -24,6 +25,16 @@ impl Named<String> {
             Some((name, value)) => Self { name: Some(name.trim().into()), value: value.into() },
             None => Self { name: None, value: text.into() },
         })
+    }
+}
+
+impl Named<PartialShape> {
+    /// Sizes such as `1x224` or `[1, 224]`, of which a `?` stays open.
+    pub fn shape(text: &str) -> Result<Self, ParseIntError> {
+        let Ok(Named { name, value }) = Named::parse(text);
+        let sizes = value.split([',', 'x', ' ', '[', ']']).filter(|size| !size.is_empty());
+        let sizes = sizes.map(|size| (size != "?").then(|| size.parse()).transpose());
+        Ok(Self { name, value: sizes.collect::<Result<_, _>>()? })
     }
 }
 

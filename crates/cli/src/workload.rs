@@ -1,10 +1,9 @@
 //! What `bench` and `profile` call, over and over: the inputs that were given, and made-up ones for the rest.
 
-use std::num::ParseIntError;
 use std::time::Duration;
 
 use ferroflow::{Function, Model, Result, Tensor, TensorSpec};
-use tensor::{DType, Shape, error};
+use tensor::{DType, PartialShape, Shape, error};
 
 use crate::inputs::{self, Named};
 use crate::run::{Call, Given, seconds};
@@ -17,17 +16,11 @@ pub struct Workload {
     #[arg(long, value_name = "N", default_value_t = 1)]
     batch: usize,
     /// The whole shape of a made-up input, such as ids=1,128
-    #[arg(long = "shape", value_name = "NAME=A,B", value_parser = named_shape)]
-    shapes: Vec<Named<Shape>>,
+    #[arg(long = "shape", value_name = "NAME=A,B", value_parser = Named::shape)]
+    shapes: Vec<Named<PartialShape>>,
     /// How long to measure
     #[arg(long, value_name = "SECONDS", value_parser = seconds, default_value = "2")]
     pub seconds: Duration,
-}
-
-fn named_shape(text: &str) -> Result<Named<Shape>, ParseIntError> {
-    let Ok(Named { name, value }) = Named::parse(text);
-    let sizes = value.split([',', 'x', ' ', '[', ']']).filter(|size| !size.is_empty());
-    Ok(Named { name, value: sizes.map(str::parse).collect::<Result<_, _>>()? })
 }
 
 impl Workload {
@@ -53,7 +46,9 @@ impl Workload {
                 return Ok(tensor.clone());
             }
             let shape = match (shapes.iter().find(|(name, _)| **name == spec.name), &spec.default) {
-                (Some(&(_, shape)), _) => shape.clone(),
+                (Some(&(name, shape)), _) => {
+                    shape.to_shape().ok_or_else(|| error!(InvalidArgument, "give each size of {name:?}"))?
+                }
                 (None, Some(default)) => return Ok(default.clone()),
                 (None, None) => batch_shape(spec, self.batch)?,
             };

@@ -7,6 +7,7 @@ mod emit;
 pub mod export;
 mod hint;
 pub mod import;
+pub mod legalize;
 mod mlrt;
 mod order;
 pub mod passes;

@@ -2,11 +2,35 @@
 
 use std::path::Path;
 
-use compiler::export::{self, Entry, Stage};
+use compiler::export::{self, Bindings, Entry, Stage};
+use compiler::legalize::Report;
 use compiler::passes::Access;
 use tensor::{Result, ensure};
 
 use crate::{Function, Model};
+
+/// A model that has been lowered to StableHLO as far as it can be.
+pub struct StableHlo {
+    module: ir::Module,
+    report: Report,
+}
+
+impl StableHlo {
+    /// A line for each type of op: how it was lowered or why it was not, and whether its shape depends on the data.
+    pub fn report(&self) -> String {
+        self.report.to_string()
+    }
+
+    /// Writes nothing unless the lowering is whole. The error then lists every op that blocks it.
+    pub fn write(&self, path: impl AsRef<Path>) -> Result<()> {
+        self.report.check().and_then(|()| write(&self.module, path.as_ref()))
+    }
+}
+
+fn write(module: &ir::Module, path: &Path) -> Result<()> {
+    let style = ir::Style { locations: true, ..ir::Style::default() };
+    formats::stream_atomically(path, &mut |file| module.write_text(style, file))
+}
 
 impl Model {
     /// Writes all signatures to one `.mlir` file, which stands alone and can be loaded in the model's place.
@@ -23,6 +47,9 @@ impl Model {
         stage: Stage,
         path: impl AsRef<Path>,
     ) -> Result<()> {
+        if stage == Stage::StableHlo {
+            return self.lower_to_stablehlo(signatures, &Bindings::default())?.write(path);
+        }
         let reached = self.source.stage()?;
         ensure!(
             reached <= stage,
@@ -31,8 +58,26 @@ impl Model {
         );
         let module = self
             .with_entries(signatures, |entries, state| export::model(entries, state, stage, self.target()))?;
-        let style = ir::Style { locations: true, ..ir::Style::default() };
-        formats::stream_atomically(path.as_ref(), &mut |file| module.write_text(style, file))
+        write(&module, path.as_ref())
+    }
+
+    /// Lowers these functions of the model, or with none its signatures.
+    pub fn lower_to_stablehlo(
+        &self,
+        signatures: &[(&str, Function)],
+        bindings: &Bindings,
+    ) -> Result<StableHlo> {
+        let stage = self.source.stage()?;
+        ensure!(
+            stage < Stage::Mlrt,
+            FailedPrecondition,
+            "a model at stage {stage} cannot be lowered: export the one that it came from"
+        );
+        let signatures = if signatures.is_empty() { &self.all_signatures()? } else { signatures };
+        let (module, report) = self.with_entries(signatures, |entries, state| {
+            export::stablehlo(entries, state, bindings, self.target())
+        })?;
+        Ok(StableHlo { module, report })
     }
 
     pub(crate) fn all_signatures(&self) -> Result<Vec<(&str, Function)>> {

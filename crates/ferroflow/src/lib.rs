@@ -29,9 +29,10 @@ mod state;
 mod tfcompile;
 
 pub use compile::{Interface, Variable};
-pub use compiler::export::Stage;
+pub use compiler::export::{Bindings, Stage};
 pub use compiler::import::Unsupported;
 pub use exec::{ExecOptions, exec};
+pub use export::StableHlo;
 pub use function::{Function, TensorSpec};
 pub use model::{BundleInfo, Model, Options, Size};
 pub use ops::families::tfrt::Event;

@@ -8,6 +8,7 @@ mod module;
 mod parse;
 mod print;
 mod spelling;
+pub mod stablehlo;
 mod types;
 mod verify;
 

@@ -15,12 +15,13 @@ pub use framework::builder::{Builder, Mode, Target, Values};
 pub use framework::definition::{Arg, AttributeDef, Behavior, Count, Declaration, Effects, OpDef};
 pub use framework::dim::{Dim, Dims, Extent};
 pub use framework::fact::{Contents, Fact};
+pub use framework::operand::scalar;
 use framework::primitive::KernelDef;
 pub use framework::primitive::{Bind, Composite, Derived, Primitive, PrimitiveHooks, Work};
 use hashbrown::HashMap;
 use kernels::Isa;
 use runtime::{Kernel, KernelSpec, Resources};
-use tensor::{Result, Shape, ensure, error};
+use tensor::{Result, Shape, Tensor, bail, ensure, error};
 
 /// The declaration of the op of this name, such as `tf.AddV2`.
 pub fn find(name: &str) -> Option<&'static OpDef> {
@@ -30,6 +31,18 @@ pub fn find(name: &str) -> Option<&'static OpDef> {
 
 pub fn all() -> impl Iterator<Item = &'static OpDef> {
     families::OPS.iter().copied().flatten()
+}
+
+/// Runs a primitive on constants.
+pub fn evaluate(
+    def: &OpDef,
+    attributes: &ir::Attributes,
+    operands: &[Tensor],
+    results: usize,
+    target: Target,
+) -> Result<Vec<Tensor>> {
+    let Behavior::Primitive(hooks) = &def.behavior else { bail!(Internal, "{} has no kernel", def.name) };
+    hooks.evaluate(attributes, operands, results, target)
 }
 
 /// Makes the kernel of an instruction. Nothing that this refers to needs the compiler.

@@ -8,6 +8,7 @@ mod opt;
 mod reports;
 mod run;
 mod serve;
+mod stablehlo;
 
 use std::fs;
 use std::path::{Path, PathBuf};

@@ -4,6 +4,7 @@ mod apart;
 mod assets;
 mod constants;
 mod spelling;
+mod stablehlo;
 mod state;
 
 use std::collections::BTreeMap;
@@ -20,6 +21,7 @@ use tensor::{Error, Result, Tensor, error};
 
 pub use self::apart::{Apart, apart, together};
 use self::assets::Assets;
+pub use self::stablehlo::{Bindings, stablehlo};
 use crate::conventions::*;
 use crate::edit::{Linker, free_name, symbols};
 use crate::import::MAIN;
@@ -41,16 +43,19 @@ pub enum Stage {
     Tf,
     /// Primitives in streams, in the `mlrt` and `tf_mlrt` dialects.
     Mlrt,
+    /// For other compilers. It has only numbers, and takes only the declared shapes.
+    StableHlo,
 }
 
 impl Stage {
-    pub const ALL: [Self; 3] = [Self::TfExecutor, Self::Tf, Self::Mlrt];
+    pub const ALL: [Self; 4] = [Self::TfExecutor, Self::Tf, Self::Mlrt, Self::StableHlo];
 
     pub fn name(self) -> &'static str {
         match self {
             Self::TfExecutor => "tf-executor",
             Self::Tf => "tf",
             Self::Mlrt => "mlrt",
+            Self::StableHlo => "stablehlo",
         }
     }
 }
@@ -115,6 +120,7 @@ fn build(
     let run = |module: &mut Module, names: &[&[&str]]| passes::run(module, &names.concat(), &cx);
     match stage {
         Stage::TfExecutor => {}
+        Stage::StableHlo => return Err(error!(Internal, "StableHLO has an export of its own")),
         Stage::Tf => run(&mut module, &[NORMALIZE, &["freeze-variables", "dce"]])?,
         Stage::Mlrt => {
             let portable = |names: &[&'static str]| {

@@ -9,6 +9,7 @@ mod front_end;
 mod loading;
 mod reach;
 mod scope;
+pub mod stablehlo;
 mod stored;
 #[cfg(test)]
 mod tests;
@@ -17,8 +18,9 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use formats::Graph;
 use formats::proto::NodeDef;
-use ir::Module;
-use ops::OpDef;
+use ir::{Attributes, Module};
+use ops::families::xla::XlaCallModule;
+use ops::{Declaration, OpDef};
 use tensor::{DType, Error, PartialShape, Result, bail, ensure};
 
 pub use self::describe::{describe, placeholders, sinks};
@@ -80,7 +82,10 @@ fn check_runnable(unsupported: &[Unsupported], unfed: &[String]) -> Result<()> {
 
 /// Every op that the cut reaches and that has no declaration, in the order of their names.
 pub fn unsupported(graph: &Graph, cut: &Cut) -> Result<Vec<Unsupported>> {
-    Ok(unsupported_in(graph, &Reach::new(graph, cut)?))
+    let reach = Reach::new(graph, cut)?;
+    let calls = reach.nodes().filter(|node| node.op == "XlaCallModule");
+    let calls = calls.map(|node| Ok((attributes::convert(graph, &node.attr)?, node.name.clone())));
+    Ok([unsupported_in(graph, &reach), unsupported_within(calls)?].concat())
 }
 
 /// The nodes of the main graph that are variables, each with the name of its resource.
@@ -104,6 +109,18 @@ pub fn resources(graph: &Graph, cut: &Cut) -> Result<BTreeSet<String>> {
 fn unsupported_in(graph: &Graph, reach: &Reach) -> Vec<Unsupported> {
     let nodes = reach.nodes().filter(|node| declaration(node).is_none() && !graph.has_function(&node.op));
     tally(nodes.map(|node| (&*node.op, node.name.clone())))
+}
+
+/// The ops and custom calls that the modules of `XlaCallModule`s, each given with its node's name, have no rule for.
+fn unsupported_within(calls: impl Iterator<Item = Result<(Attributes, String)>>) -> Result<Vec<Unsupported>> {
+    let mut found = Vec::new();
+    for call in calls {
+        let (attributes, node) = call?;
+        found.extend(
+            XlaCallModule::read(&attributes)?.unsupported()?.into_iter().map(|op| (op, node.clone())),
+        );
+    }
+    Ok(tally(found.iter().map(|(op, node)| (&**op, node.clone()))))
 }
 
 /// Counts nodes, each given as its op and its name, by op.

@@ -8,15 +8,15 @@ use ops::families::graph::Identity;
 use ops::families::shape::Shape as ShapeOp;
 use ops::families::state::named_by;
 use ops::families::state::variables::{
-    ReadVariableOp, ResourceGather, ResourceGatherNd, VarHandleOp, VarIsInitializedOp, Variable,
-    VariableShape, VariableV2, keeps_shape,
+    AssignVariableOp, ReadVariableOp, ResourceGather, ResourceGatherNd, VarHandleOp, VarIsInitializedOp,
+    Variable, VariableShape, VariableV2, keeps_shape,
 };
 use ops::{AttributeValue, Behavior, Declaration};
 use tensor::{Bool, DType, PartialShape, Result, Shape, Tensor, ensure};
 
 use super::replacements::Replacements;
 use super::{Context, for_each_body};
-use crate::edit::append_constant;
+use crate::edit::{append_constant, function_ops};
 
 /// What a program does with a variable.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -116,7 +116,41 @@ impl Uses {
     }
 }
 
+/// Keras on JAX assigns each variable that a call leaves alone to itself. Where nothing else writes one, that is dropped.
+fn drop_assignments_to_self(module: &mut Module) {
+    let (mut idle, mut written) = (Vec::new(), HashSet::new());
+    module.walk(module.body(), &mut |op| {
+        let data = &module[op];
+        let source = || {
+            Some(&module[module.defining_op(*data.operands.get(1)?)?])
+                .filter(|read| read.name == ReadVariableOp::NAME)
+        };
+        for name in data
+            .operands
+            .iter()
+            .filter(|_| !only_reads(data))
+            .filter_map(|&handle| variable_of(module, handle))
+        {
+            let read = source().and_then(|read| variable_of(module, *read.operands.first()?));
+            match data.name == AssignVariableOp::NAME && read.as_ref() == Some(&name) {
+                true => idle.push((op, name)),
+                false => drop(written.insert(name)),
+            }
+        }
+    });
+    let idle = HashSet::<Op>::from_iter(
+        idle.into_iter().filter(|(_, name)| !written.contains(name)).map(|(op, _)| op),
+    );
+    if !idle.is_empty() && !Uses::of(module).has_foreign_handles {
+        for function in function_ops(module) {
+            let body = module[function].regions[0];
+            module[body].ops.retain(|op| !idle.contains(op));
+        }
+    }
+}
+
 pub fn run(module: &mut Module, cx: &Context) -> Result<()> {
+    drop_assignments_to_self(module);
     let mut uses = Uses::of(module);
     // A training branch that is never taken must not keep its variables from being frozen.
     if uses.writes_in_region && !uses.has_composites {

@@ -136,6 +136,11 @@ pub const PASSES: &[Pass] = &[
         run: crate::mlrt::raise::run,
     },
     Pass {
+        name: "input-lowering-metrics-pass",
+        summary: "Count the ops of each function whose shapes depend on data",
+        run: crate::legalize::count_dynamic_ops,
+    },
+    Pass {
         name: "join-layers",
         summary: "Join convolutions and poolings that pass large images on",
         run: layers::run,
@@ -233,6 +238,12 @@ pub const PASSES: &[Pass] = &[
         run: schedule::streams::print,
     },
     Pass { name: "tfrt-to-ff", summary: "Lower a TFRT program to primitives", run: crate::tfrt::run },
+    Pass {
+        name: "tfxla-verify-legalization",
+        summary: "Fail unless only StableHLO is left",
+        run: crate::legalize::verify,
+    },
+    Pass { name: "xla-legalize-tf", summary: "Lower tf ops to StableHLO", run: crate::legalize::run },
 ];
 
 pub fn find(name: &str) -> Result<&'static Pass> {

@@ -5,7 +5,7 @@ use ir::{Attribute, Attributes, Block, FunctionType, Location, Module, Name, Op,
 use ops::Declaration;
 use ops::families::control::{
     Case, CaseRegion, Flow, If, IfRegion, StatelessCase, StatelessIf, StatelessWhile, While, WhileRegion,
-    Yield, yielded,
+    XlaIf, XlaWhile, Yield, yielded,
 };
 use ops::families::graph::{Identity, IdentityN};
 use tensor::{Result, ensure, error};
@@ -29,11 +29,11 @@ pub fn from_functions(module: &mut Module, _: &Context) -> Result<()> {
 fn convert(module: &mut Module, op: Op, function_types: &HashMap<Name, FunctionType>) -> Result<()> {
     let attributes = &module[op].attributes;
     let (name, functions) = match &*module[op].name {
-        If::NAME | StatelessIf::NAME => {
+        If::NAME | StatelessIf::NAME | XlaIf::NAME => {
             (IfRegion::NAME, If::read(attributes).map(|op| vec![op.then_branch, op.else_branch])?)
         }
         Case::NAME | StatelessCase::NAME => (CaseRegion::NAME, Case::read(attributes)?.branches),
-        While::NAME | StatelessWhile::NAME => {
+        While::NAME | StatelessWhile::NAME | XlaWhile::NAME => {
             (WhileRegion::NAME, While::read(attributes).map(|op| vec![op.cond, op.body])?)
         }
         _ => return Ok(()),

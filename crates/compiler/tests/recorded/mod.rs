@@ -1,6 +1,7 @@
 //! Runs the cases that `tests/ops/record.py` had TensorFlow answer.
 
 mod features;
+mod stablehlo;
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -38,6 +39,7 @@ pub fn trials() -> Vec<Trial> {
             let case: Case = serde_json::from_str(line).unwrap();
             let name = format!("recorded::{}::{}", path.file_stem().unwrap().display(), case.name);
             trials.extend(features::trial(&name, &case));
+            trials.extend(stablehlo::trial(&name, &case));
             trials.push(Trial::test(name, move || check(&case)));
         }
     }
@@ -52,8 +54,9 @@ fn tensors(text: &str) -> BTreeMap<String, Tensor> {
     formats::predict::decode_request(decode(text)).unwrap().inputs
 }
 
-/// The module as it is imported from the text of its export.
-fn reloaded(module: Module, cut: &Cut, stage: Stage) -> Result<Module> {
+const TARGET: Target = Target { isa: Isa::PORTABLE, threads: Threads::ONE };
+
+fn entry(module: Module, cut: &Cut) -> Entry {
     let info = |name: &String, dtype| TensorInfo {
         name: name.clone(),
         tensor: name.clone(),
@@ -63,11 +66,15 @@ fn reloaded(module: Module, cut: &Cut, stage: Stage) -> Result<Module> {
     };
     let inputs = cut.feeds.iter().map(|feed| info(&feed.tensor, Some(feed.dtype))).collect();
     let outputs = cut.fetches.iter().map(|name| info(name, None)).collect();
-    let state =
-        export::State { resources: &Default::default(), files: &Default::default(), assets: Vec::new() };
-    let target = Target { isa: Isa::PORTABLE, threads: Threads::ONE };
-    let module =
-        export::model(vec![Entry { name: "case".into(), inputs, outputs, module }], &state, stage, target)?;
+    Entry { name: "case".into(), inputs, outputs, module }
+}
+
+fn with_empty_state<T>(export: impl FnOnce(&export::State) -> T) -> T {
+    export(&export::State { resources: &Default::default(), files: &Default::default(), assets: Vec::new() })
+}
+
+/// An exported module as it is imported from its text.
+fn reimported(module: &Module, cut: &Cut) -> Result<Module> {
     let stored = Stored::new(ir::read(&module.to_string_with_locations(), "case.mlir")?, Path::new(""))?;
     let (target, signature) = &stored.signatures["case"];
     let fetches = signature.outputs.iter().map(|output| output.tensor.clone()).collect();
@@ -95,10 +102,17 @@ fn check(case: &Case) -> Result<(), Failed> {
 
     let runs = Variant::all().map(|variant| (format!("{variant:?}"), variant.run(module.clone(), &inputs)));
     let through_text = [Stage::Tf, Stage::Mlrt].map(|stage| {
-        let module = reloaded(module.clone(), &cut, stage);
+        let entries = vec![entry(module.clone(), &cut)];
+        let module =
+            with_empty_state(|state| reimported(&export::model(entries, state, stage, TARGET)?, &cut));
         (format!("through {stage}"), module.and_then(|module| Variant::PLAIN.run(module, &inputs)))
     });
-    for (variant, outcome) in runs.chain(through_text) {
+    // StableHLO checks nothing, so only cases with an answer go that way.
+    let through_stablehlo = [false, true].into_iter().filter(|_| expected.is_some()).filter_map(|is_open| {
+        let outcome = stablehlo::rerun(&module, &cut, &inputs, is_open).transpose()?;
+        Some((format!("through StableHLO, {}", if is_open { "open" } else { "fixed" }), outcome))
+    });
+    for (variant, outcome) in runs.chain(through_text).chain(through_stablehlo) {
         let verdict = match (outcome, &expected) {
             (Ok(got), Some(expected)) => case
                 .fetches

@@ -7,6 +7,9 @@ use tempfile::TempDir;
 
 use crate::{call, load, refused, text};
 
+/// Those that hold any model whole.
+const STAGES: [Stage; 3] = [Stage::TfExecutor, Stage::Tf, Stage::Mlrt];
+
 /// The model as it is loaded from the file that `export` writes, and that file's text.
 fn reloaded(export: impl FnOnce(&std::path::Path) -> Result<()>) -> (Model, String) {
     let folder = TempDir::new().unwrap();
@@ -25,7 +28,7 @@ fn floats(values: &[f32]) -> Tensor {
 
 #[test]
 fn state_is_kept_and_goes_on_changing() {
-    for stage in Stage::ALL {
+    for stage in STAGES {
         let shop = load("state/shop");
         let calls = [
             ("increment", vec![]),
@@ -50,7 +53,7 @@ fn state_is_kept_and_goes_on_changing() {
 fn references_and_assets_stand_alone() {
     let legacy = load("state/legacy");
     let chosen = ["derived", "table", "note", "bump"].map(|name| (name, legacy.signature(name).unwrap()));
-    for stage in Stage::ALL {
+    for stage in STAGES {
         let (copy, text) = reloaded(|file| legacy.export_functions(&chosen, stage, file));
         assert!(!text.contains("fixtures"), "{text}");
         for (name, _) in &chosen {
@@ -90,7 +93,7 @@ fn signatures_keep_their_names_shapes_and_defaults() {
             Vec::from_iter(model.signature_names().map(describe))
         };
         // Each stage is made from the file of the one before.
-        Stage::ALL.into_iter().fold(original.clone(), |model, stage| {
+        STAGES.into_iter().fold(original.clone(), |model, stage| {
             let (copy, _) = reloaded(|file| model.export(stage, file));
             assert_eq!(specs(&copy), specs(&original), "{name} at {stage}");
             copy

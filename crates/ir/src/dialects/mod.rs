@@ -8,6 +8,7 @@ mod corert;
 mod func;
 pub mod mlrt;
 pub(crate) mod signature;
+mod stablehlo;
 mod syntax;
 mod tf;
 mod tf_device;
@@ -37,6 +38,7 @@ const DIALECTS: &[&[OpForm]] = &[
     corert::OPS,
     func::OPS,
     mlrt::OPS,
+    stablehlo::OPS,
     tf::OPS,
     tf_device::OPS,
     tf_executor::OPS,

@@ -89,7 +89,7 @@ impl Parser<'_> {
         Ok(())
     }
 
-    /// The bytes of all elements, or of one. Booleans are packed eight to a byte.
+    /// The bytes of all elements, or of one. Booleans are packed eight to a byte, or in newer files one.
     fn hex(&mut self, dtype: DType, count: usize) -> Result<Vec<u8>> {
         let start = self.at;
         let bytes =
@@ -101,6 +101,7 @@ impl Parser<'_> {
             _ if bytes.len() == count.div_ceil(8) => {
                 Ok((0..count).map(|index| bytes[index / 8] >> (index % 8) & 1).collect())
             }
+            _ if bytes.len() == count => Ok(bytes.iter().map(|&byte| u8::from(byte != 0)).collect()),
             _ => Err(self.error_at(start, format_args!("{count} booleans take {} bytes", count.div_ceil(8)))),
         }
     }
@@ -115,7 +116,7 @@ impl Parser<'_> {
     }
 }
 
-fn splat(dtype: DType, shape: &[usize], element: &[u8]) -> Result<Tensor> {
+pub(crate) fn splat(dtype: DType, shape: &[usize], element: &[u8]) -> Result<Tensor> {
     // Zeros take no memory until they are written.
     if element.iter().all(|&byte| byte == 0) {
         return Tensor::zeros(dtype, shape);

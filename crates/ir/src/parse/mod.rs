@@ -1,7 +1,7 @@
 //! Parses MLIR text. This file has ops, values and regions; the custom forms are in [`crate::dialects`].
 
 mod attributes;
-mod dense;
+pub(crate) mod dense;
 mod scanner;
 mod source;
 mod types;
@@ -14,7 +14,7 @@ use tensor::{Code, Error, Result};
 use crate::{Block, FunctionType, Location, Module, Name, Op, OpData, Type, Value, dialects};
 
 /// How much the splat constants of one file may expand to.
-const MAX_SPLAT_BYTES: usize = 1 << 32;
+pub(crate) const MAX_SPLAT_BYTES: usize = 1 << 32;
 /// How much text the uses of aliases may stand for, in a small file.
 const MAX_ALIAS_BYTES: usize = 1 << 24;
 /// More than a result takes in memory, with the copies of its type that are made on the way.
@@ -29,6 +29,12 @@ pub(crate) fn leading_symbol(text: &str) -> Option<Name> {
 pub(crate) fn whole_type(text: &str) -> Option<Type> {
     let mut parser = Parser { text, ..Parser::default() };
     parser.ty().ok().filter(|_| parser.rest().is_empty())
+}
+
+/// The attribute that `text` spells.
+pub(crate) fn whole_attribute(text: &str) -> Option<crate::Attribute> {
+    let mut parser = Parser { text, ..Parser::default() };
+    parser.attribute().ok().filter(|_| parser.rest().is_empty())
 }
 
 #[derive(Default)]

@@ -45,7 +45,7 @@ impl<'a> Parser<'a> {
     }
 
     /// The identifier at the cursor, which stays where it is. Empty if there is none.
-    pub(super) fn peek_word(&self) -> &'a str {
+    pub fn peek_word(&self) -> &'a str {
         if starts_identifier(self.rest()) { &self.rest()[..self.run(0, is_identifier_byte)] } else { "" }
     }
 
@@ -126,7 +126,7 @@ impl<'a> Parser<'a> {
     }
 
     /// An identifier, or a string that stands for one.
-    pub(super) fn name(&mut self) -> Result<crate::Name> {
+    pub fn name(&mut self) -> Result<crate::Name> {
         match self.peek_word() {
             "" if self.sees("\"") => Ok(String::from_utf8_lossy(&self.string()?).into()),
             "" => Err(self.expected("a name")),
@@ -204,7 +204,7 @@ impl<'a> Parser<'a> {
     }
 
     /// The text of a group, on one line and with its aliases written out.
-    pub(super) fn group_text(&mut self) -> Result<String> {
+    pub fn group_text(&mut self) -> Result<String> {
         let mut text = String::new();
         self.group(|p, start, token| {
             let is_spaced = p.at > start + token.len();

@@ -49,7 +49,7 @@ impl Primitive for Complex {
 }
 
 /// The type of a complex type's real and imaginary parts.
-pub(super) fn part_type_of(dtype: DType) -> Option<DType> {
+pub fn part_type_of(dtype: DType) -> Option<DType> {
     match dtype {
         DType::C64 => Some(DType::F32),
         DType::C128 => Some(DType::F64),

@@ -37,6 +37,18 @@ functional_forms! {
 }
 
 op! {
+    intrinsic tf.XlaIf(cond: Tcond, inputs: [Tin]) -> (output: [Tout]);
+    attrs { then_branch: Symbol, else_branch: Symbol }
+    effects: Write;
+}
+
+op! {
+    intrinsic tf.XlaWhile(input: [T]) -> (output: [T]);
+    attrs { cond: Symbol, body: Symbol }
+    effects: Write;
+}
+
+op! {
     /// Its regions are the two branches. Like all regions, they may use the values around them.
     intrinsic tf.IfRegion(cond: Tcond) -> (output: [Tout]);
     hints { is_stateless }
@@ -152,6 +164,7 @@ formulas! {
 }
 
 family! {
-    If, Case, While, StatelessIf, StatelessCase, StatelessWhile, IfRegion, CaseRegion, WhileRegion, Yield, Dead,
+    If, Case, While, StatelessIf, StatelessCase, StatelessWhile, XlaIf, XlaWhile,
+    IfRegion, CaseRegion, WhileRegion, Yield, Dead,
     ToBool, FakeParam, TryRegion, RowsRegion,
 }

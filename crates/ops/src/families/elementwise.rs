@@ -32,12 +32,13 @@ impl Primitive for Elementwise {
     }
 
     fn simplify(&self, b: &mut Builder, operands: &[Value]) -> Result<Option<Values>> {
-        use Operation::{Add, Cast, Div, Mul, Pow, Select, Sub};
+        use Operation::{Add, Cast, Div, Maximum, Mul, Pow, Select, Sub};
         let scalar = |value| b.fact(value).constant().filter(|tensor| tensor.rank() == 0);
         let is = |value, number| scalar(value).is_some_and(|tensor| equals(tensor, number));
         let simpler = match (self.operation, operands) {
             (Add | Sub, &[x, zero]) | (Add, &[zero, x]) if is(zero, 0.0) => x,
             (Mul | Div | Pow, &[x, one]) | (Mul, &[one, x]) if is(one, 1.0) => x,
+            (Maximum, &[x, lowest] | &[lowest, x]) if is(lowest, f64::NEG_INFINITY) => x,
             (Cast(dtype), &[x]) if b.dtype(x) == dtype => x,
             (Select, &[condition, yes, no]) if scalar(condition).is_some() && same_shape(b, yes, no) => {
                 if is(condition, 0.0) { no } else { yes }

@@ -49,7 +49,7 @@ pub mod segment;
 pub mod shape;
 pub mod signal;
 pub mod slice;
-mod sliding;
+pub mod sliding;
 pub mod sparse;
 pub mod state;
 pub mod steps;
@@ -60,6 +60,7 @@ pub mod tfrt;
 pub mod transposed;
 pub mod unpooling;
 mod wide;
+pub mod xla;
 
 macro_rules! tables {
     ($($($family:ident)::+),* $(,)?) => {
@@ -128,4 +129,6 @@ tables! {
     tfrt::testing,
     transposed,
     unpooling,
+    xla,
+    xla::legacy,
 }

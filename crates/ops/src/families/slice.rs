@@ -24,7 +24,8 @@ op! {
 }
 
 /// What a strided slice does with an axis. The numbers are entries of its vectors.
-enum Cut {
+#[derive(Clone, Copy)]
+pub enum Cut {
     NewAxis,
     Whole,
     Index(usize),
@@ -36,7 +37,7 @@ fn bit(mask: i64, entry: usize) -> bool {
 }
 
 impl StridedSlice {
-    fn cuts(&self, rank: usize, entries: usize) -> Result<SmallVec<[Cut; 8]>> {
+    pub fn cuts(&self, rank: usize, entries: usize) -> Result<SmallVec<[Cut; 8]>> {
         ensure!(entries < 32, "a slice has at most 31 entries, got {entries}");
         ensure!(self.ellipsis_mask.count_ones() <= 1, "a slice has at most one ellipsis");
         let indexed =

@@ -108,6 +108,15 @@ impl<'a> Spelled<'a> {
 }
 
 impl Sliding {
+    /// `pads` has two entries for each axis.
+    pub fn explicit(strides: &[i64], dilations: &[i64], pads: &[i64]) -> Result<Self> {
+        let [strides, dilations, pads] =
+            [strides, dilations, pads].map(|list| Vec::from_iter(list.iter().map(|&n| n as usize)));
+        let sliding = Self { strides, dilations, pads: Some(pads.as_chunks().0.into()) };
+        ensure!(sliding.is_valid(), "strides, dilations and paddings must fit int32, got {sliding:?}");
+        Ok(sliding)
+    }
+
     fn is_valid(&self) -> bool {
         let rank = self.strides.len();
         (1..=3).contains(&rank)
@@ -117,6 +126,16 @@ impl Sliding {
                 .pads
                 .as_ref()
                 .is_none_or(|pads| pads.len() == rank && pads.iter().flatten().all(|&pad| pad <= MAX_STEP))
+    }
+
+    /// The strides and the dilations of the spatial axes.
+    pub fn spatial_steps(&self) -> [&[usize]; 2] {
+        [&self.strides, &self.dilations]
+    }
+
+    /// `None` stands for `SAME`.
+    pub fn paddings(&self) -> Option<&[[usize; 2]]> {
+        self.pads.as_deref()
     }
 
     /// The rank of the input.

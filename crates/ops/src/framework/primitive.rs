@@ -6,9 +6,9 @@ use kernels::packing::Packing;
 use runtime::{Kernel, Resources};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use tensor::{DType, Result, Shape, error};
+use tensor::{DType, Result, Shape, Tensor, error};
 
-use crate::{Arg, Builder, Declaration, Fact, Values};
+use crate::{Arg, Builder, Declaration, Fact, Target, Values};
 
 /// An op that stands for others, and inherits their shape rules, kernels and fusions.
 pub trait Composite: Declaration {
@@ -124,6 +124,21 @@ pub struct PrimitiveHooks {
 }
 
 impl PrimitiveHooks {
+    pub(crate) fn evaluate(
+        &self,
+        attributes: &Attributes,
+        operands: &[Tensor],
+        results: usize,
+        target: Target,
+    ) -> Result<Vec<Tensor>> {
+        let operand_types = &Vec::from_iter(operands.iter().map(Tensor::dtype));
+        let kernel = (self.bind)(
+            attributes,
+            &Bind { isa: target.isa, operand_types, resources: &Resources::default() },
+        )?;
+        kernel.evaluate(operands, results, target.threads)
+    }
+
     pub(crate) const fn of<T: Primitive>() -> Self {
         Self {
             moves_elements: T::MOVES_ELEMENTS,

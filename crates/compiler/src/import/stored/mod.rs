@@ -17,6 +17,7 @@ use ops::{Declaration, Target};
 use tensor::{DType, PartialShape, Result, Tensor, error};
 
 use self::cut::Nodes;
+pub(super) use self::normalize::rename_symbol;
 use super::{Cut, MAIN, Unsupported, check_runnable, tally};
 use crate::conventions::ENTRY_FUNCTION;
 use crate::edit::{Linker, ops_in, symbols};
@@ -49,6 +50,9 @@ pub struct Asset {
 impl Stored {
     /// `module` has been verified, and lies in `folder`.
     pub fn new(mut module: Module, folder: &Path) -> Result<Self> {
+        if super::stablehlo::is_stablehlo(&module) {
+            module = super::stablehlo::wrap(&module)?;
+        }
         let ops = ops_in(&module, module.body());
         let has = |test: &dyn Fn(&ir::OpData) -> bool| ops.iter().any(|&op| test(&module[op]));
         let is_untyped =
@@ -102,7 +106,11 @@ impl Stored {
     }
 
     pub(super) fn unsupported(&self, cut: &Cut) -> Result<Vec<Unsupported>> {
-        Ok(unsupported_in(&self.extract(cut)?))
+        let module = self.extract(cut)?;
+        let calls =
+            ops_in(&module, module.body()).into_iter().filter(|&op| module[op].name == "tf.XlaCallModule");
+        let calls = calls.map(|op| Ok((module[op].attributes.clone(), node_name(&module, op))));
+        Ok([unsupported_in(&module), super::unsupported_within(calls)?].concat())
     }
 
     fn graph(&self) -> Result<Op> {

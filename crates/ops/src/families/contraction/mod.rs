@@ -5,7 +5,8 @@ mod equation;
 mod strided;
 
 pub use attention::Attend;
-use equation::{Equation, Labels, is_unnamed, result_shape};
+pub use equation::is_unnamed;
+use equation::{Equation, Labels, result_shape};
 use ir::{Attributes, Value};
 use kernels::Isa;
 use kernels::conv::{Filter, Rounded};
@@ -289,7 +290,7 @@ pub(super) fn evaluate(frame: &Frame, isa: Isa, equation: &str, operands: [&Tens
     strided::contract(frame, isa, &labels, operands)
 }
 
-fn contract(b: &mut Builder, equation: &str, operands: &[Value]) -> Result<Value> {
+pub(super) fn contract(b: &mut Builder, equation: &str, operands: &[Value]) -> Result<Value> {
     let op = Contract { equation: equation.parse()? };
     b.widened(operands, |b, operands| b.op(op, operands))
 }

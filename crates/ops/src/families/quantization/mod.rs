@@ -33,7 +33,8 @@ use arithmetic::{
     QuantizedAdd, QuantizedBiasAdd, QuantizedConcat, QuantizedMul, QuantizedRelu, QuantizedRelu6,
     QuantizedReshape, Recode,
 };
-use convert::{Bitcast, Dequantize, QuantizeDownAndShrinkRange, QuantizeV2, RequantizationRange, Requantize};
+pub use convert::Bitcast;
+use convert::{Dequantize, QuantizeDownAndShrinkRange, QuantizeV2, RequantizationRange, Requantize};
 use fake::{
     FakeQuantWithMinMaxArgs, FakeQuantWithMinMaxVars, FakeQuantWithMinMaxVarsPerChannel, Nudge,
     QuantizeAndDequantize, QuantizeAndDequantizeV2, QuantizeAndDequantizeV3, QuantizeAndDequantizeV4, Snap,

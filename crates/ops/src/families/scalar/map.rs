@@ -1,8 +1,10 @@
 //! The primitive that calls a plain function for each element, and the functions' names.
 
+use std::cmp::Ordering;
+
 use runtime::{Frame, Kernel};
 use smallvec::SmallVec;
-use tensor::{DType, Element, Result, Shape, Tensor, bail, ensure};
+use tensor::{DType, Element, Result, Shape, Tensor, bail, bf16, ensure, f16};
 
 use super::{bessel, complex, gamma, integrals};
 use crate::families::repeat::broadcast;
@@ -68,6 +70,33 @@ fn nan_if_infinite(x: f64) -> f64 {
     if x.is_infinite() { f64::NAN } else { x }
 }
 
+/// `nextafter` in a type of 16 bits, in which `x` has these `bits`.
+fn next_half(x: f64, toward: f64, bits: u16, widen: fn(u16) -> f64) -> f64 {
+    match x.partial_cmp(&toward) {
+        None => f64::NAN,
+        Some(Ordering::Equal) => toward,
+        _ if x == 0.0 => widen(1).copysign(toward),
+        Some(order) => widen(if order.is_lt() == (x > 0.0) { bits + 1 } else { bits - 1 }),
+    }
+}
+
+/// The nearest float with so many bits, where ties go to even and there are no subnormal values.
+fn reduce_precision(x: f64, exponent: i32, mantissa: u32) -> f64 {
+    let (bits, dropped) = (x.to_bits(), 52_u32.saturating_sub(mantissa));
+    if !x.is_finite() {
+        return x;
+    }
+    let half = (1_u64 << dropped >> 1).saturating_sub(1) + (bits >> dropped & u64::from(dropped > 0));
+    let (rounded, bias) =
+        (f64::from_bits((bits + half) >> dropped << dropped), (1 << (exponent.clamp(1, 11) - 1)) - 1);
+    match rounded.abs() {
+        _ if exponent >= 11 => rounded,
+        magnitude if magnitude >= 2_f64.powi(bias + 1) => f64::INFINITY.copysign(x),
+        magnitude if magnitude < 2_f64.powi(1 - bias) => 0_f64.copysign(x),
+        _ => rounded,
+    }
+}
+
 fn real(name: &str) -> Option<Function<f64>> {
     Some(match name {
         "lgamma" => |[x, ..]| libm::lgamma(x),
@@ -98,9 +127,18 @@ fn real(name: &str) -> Option<Function<f64>> {
         "y1" => |[x, ..]| libm::y1(nan_if_infinite(x.clamp(0.0, f64::INFINITY))),
         "next_float32" => |[x, toward, _]| libm::nextafterf(x as f32, toward as f32).into(),
         "next_float64" => |[x, toward, _]| libm::nextafter(x, toward),
+        "next_float16" => |[x, toward, _]| {
+            next_half(x, toward, f16::from_f64(x).to_bits(), |bits| f16::from_bits(bits).into())
+        },
+        "next_bfloat16" => |[x, toward, _]| {
+            next_half(x, toward, bf16::from_f64(x).to_bits(), |bits| bf16::from_bits(bits).into())
+        },
+        "cbrt" => |[x, ..]| libm::cbrt(x),
+        "round_away" => |[x, ..]| x.round(),
+        "reduce_precision" => |[x, exponent, mantissa]| reduce_precision(x, exponent as i32, mantissa as u32),
         "truncate_to_float32" => |[x, ..]| truncated(x, f32::MANTISSA_DIGITS),
-        "truncate_to_float16" => |[x, ..]| truncated(x, tensor::f16::MANTISSA_DIGITS),
-        "truncate_to_bfloat16" => |[x, ..]| truncated(x, tensor::bf16::MANTISSA_DIGITS),
+        "truncate_to_float16" => |[x, ..]| truncated(x, f16::MANTISSA_DIGITS),
+        "truncate_to_bfloat16" => |[x, ..]| truncated(x, bf16::MANTISSA_DIGITS),
         _ => return None,
     })
 }
@@ -110,6 +148,9 @@ fn integer(name: &str) -> Option<Function<i64>> {
         "shift_left" => |[x, count, _]| x.wrapping_shl(count as u32),
         "shift_right" => |[x, count, _]| x.wrapping_shr(count as u32),
         "shift_right_unsigned" => |[x, count, _]| x.cast_unsigned().wrapping_shr(count as u32).cast_signed(),
+        "leading_zeros" => |[x, bits, _]| {
+            i64::from(x.wrapping_shl((64 - bits.clamp(1, 64)) as u32).leading_zeros()).min(bits)
+        },
         "count_common_ones" => |[x, y, _]| (x & y).count_ones().into(),
         _ => return None,
     })

@@ -6,15 +6,15 @@ mod ctc;
 mod ctc_loss;
 mod fourier;
 
+pub use fourier::Fourier;
+
 use std::collections::VecDeque;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use audio::{AudioSpectrogram, DecodeWav, EncodeWav, Mfcc};
 use ctc::{CTCBeamSearchDecoder, CTCGreedyDecoder};
 use ctc_loss::CTCLoss;
-use fourier::{
-    FFT, FFT2D, FFT3D, Fourier, IFFT, IFFT2D, IFFT3D, IRFFT, IRFFT2D, IRFFT3D, RFFT, RFFT2D, RFFT3D,
-};
+use fourier::{FFT, FFT2D, FFT3D, IFFT, IFFT2D, IFFT3D, IRFFT, IRFFT2D, IRFFT3D, RFFT, RFFT2D, RFFT3D};
 
 /// The last few tables that a kernel has made for the sizes that it met.
 struct Recent<K, V>(Mutex<VecDeque<(K, Arc<V>)>>);

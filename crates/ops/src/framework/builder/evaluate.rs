@@ -7,7 +7,7 @@ use tensor::{Result, Tensor};
 use super::Builder;
 use crate::framework::fact::MAX_SYMBOLIC;
 use crate::framework::operand::{integer_tensor, integers};
-use crate::{Bind, Contents, Dim, Fact, OpDef, PrimitiveHooks};
+use crate::{Behavior, Contents, Dim, Effects, Fact, OpDef, PrimitiveHooks};
 
 /// How many elements an op may add to those of its operands and still be folded. Larger fills, tilings and
 /// broadcasts are cheaper to compute than to keep.
@@ -87,6 +87,33 @@ impl Builder<'_> {
             .then(|| self.run(hooks, attributes, &tensors, results.len()))?
     }
 
+    /// The value of a small tensor that a few pure ops make of constants, for an expansion that must know it.
+    pub fn folded(&self, value: Value) -> Option<Tensor> {
+        const MAX_OPS: usize = 64;
+        self.folded_within(value, &mut { MAX_OPS })
+    }
+
+    fn folded_within(&self, value: Value, ops_left: &mut usize) -> Option<Tensor> {
+        let fact = self.fact(value);
+        if let Some(known) = fact.constant().cloned().or_else(|| inferred_constant(fact)) {
+            return Some(known);
+        }
+        *ops_left =
+            ops_left.checked_sub(1).filter(|_| fact.count().is_some_and(|count| count <= MAX_SYMBOLIC))?;
+        let data = &self.module[self.module.defining_op(value)?];
+        let (OpDef { behavior: Behavior::Primitive(hooks), effects: Effects::Pure, .. }, [_]) =
+            (crate::find(&data.name)?, &data.results[..])
+        else {
+            return None;
+        };
+        let operands: Vec<_> = data
+            .operands
+            .iter()
+            .map(|&operand| self.folded_within(operand, ops_left))
+            .collect::<Option<_>>()?;
+        self.run(hooks, &data.attributes, &operands, 1)?.pop()
+    }
+
     fn run(
         &self,
         hooks: &PrimitiveHooks,
@@ -94,13 +121,7 @@ impl Builder<'_> {
         operands: &[Tensor],
         result_count: usize,
     ) -> Option<Vec<Tensor>> {
-        let operand_types: Vec<_> = operands.iter().map(Tensor::dtype).collect();
-        let kernel = (hooks.bind)(
-            attributes,
-            &Bind { isa: self.target.isa, operand_types: &operand_types, resources: &Default::default() },
-        )
-        .ok()?;
-        kernel.evaluate(operands, result_count, self.target.threads).ok()
+        hooks.evaluate(attributes, operands, result_count, self.target).ok()
     }
 }
 
