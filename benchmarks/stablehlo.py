@@ -129,21 +129,22 @@ def xla_parameters(case: cases.Case) -> list[str] | None:
     if any(proto.dtype == tf.string for proto in request.inputs.values()):
         return None  # XLA has no strings, and would crash.
 
-    def call(*inputs: tf.Tensor) -> Any:
-        feeds = dict(zip(names, inputs, strict=True))
-        if case.model_path.is_dir():
-            return model.signatures[request.model_spec.signature_name](**feeds)
-        graph = tf.compat.v1.GraphDef.FromString(case.model_path.read_bytes())
-        return tf.import_graph_def(graph, feeds, list(request.output_filter))
-
     try:
-        model: Any = case.model_path.is_dir() and tf.saved_model.load(str(case.model_path), case.tags)
+        if case.model_path.is_dir():
+            model = tf.saved_model.load(str(case.model_path), case.tags)
+            signature = model.signatures[request.model_spec.signature_name]
+            call = lambda *inputs: signature(**dict(zip(names, inputs, strict=True)))
+        else:
+            graph = tf.compat.v1.GraphDef.FromString(case.model_path.read_bytes())
+            whole = tf.compat.v1.wrap_function(lambda: tf.import_graph_def(graph, name=""), [])
+            pruned = whole.prune(names, list(request.output_filter))
+            call = lambda *inputs: pruned._call_flat(list(inputs), pruned.captured_inputs)
         protos = [request.inputs[name] for name in names]
         inputs = [tf.io.parse_tensor(proto.SerializeToString(), proto.dtype) for proto in protos]
         function = tf.function(call, jit_compile=True, autograph=False)
         function(*inputs)
         text = function.experimental_get_compiler_ir(*inputs)(stage="hlo")
-    except (tf.errors.OpError, ValueError, TypeError, RuntimeError, KeyError):
+    except (tf.errors.OpError, ValueError, TypeError, RuntimeError, KeyError, AttributeError):
         return None
     found = re.findall(r"= (\w+\[[\d,]*\])\S* parameter\((\d+)\)", text[text.index("ENTRY") :])
     return [ty for ty, _ in sorted(found, key=lambda parameter: int(parameter[1]))]

@@ -32,6 +32,14 @@ def recurrence(x, w):
     )
 
 
+def past_the_end(x, w):
+    """Its products are made ahead, and the last step is read three times."""
+    step = lambda i, state: jnp.tanh(
+        state + lax.dynamic_index_in_dim(x, i, 1, False, allow_negative_indices=False) @ w
+    )
+    return lax.fori_loop(0, 5, step, x[:, 0])
+
+
 def collatz(n):
     step = lambda pair: (
         lax.cond(pair[0] % 2 == 0, lambda n: n // 2, lambda n: 3 * n + 1, pair[0]),
@@ -93,6 +101,8 @@ def cases(draw):
             "solve", lambda a: [jnp.linalg.inv(a), jnp.linalg.slogdet(a)[1], lax.linalg.lu(a[:, :3])], squares
         )
         yield case("cholesky", lambda a: jnp.linalg.cholesky(a @ a.mT + jnp.eye(4)), squares)
+        yield case("split", lambda x: jnp.split(x, 3, 1)[::-1], matrix)
+        yield case("past_the_end", past_the_end, draw(2, 3, 64), draw(64, 64) / 8)
     yield exported("approximate_top_k", lambda x: lax.approx_max_k(x, 2), matrix)
     yield exported("collatz", collatz, np.int32(27))
     yield exported("switch", lambda i, x: lax.switch(i, [jnp.sin, jnp.cos, jnp.abs], x), np.int32(1), matrix)

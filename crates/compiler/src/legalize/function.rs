@@ -6,11 +6,11 @@ use hashbrown::HashMap;
 use ir::{Block, Module, Op, OpData, Value};
 use ops::families::control::{Dead, Flow, yielded};
 use ops::families::graph::Const;
-use ops::{Contents, Declaration, Dim, Fact, Target};
-use tensor::{DType, Error, Result, bail, ensure, error};
+use ops::{Contents, Declaration, Dim, Effects, Fact, Target};
+use tensor::{DType, Error, Result, Tensor, bail, ensure, error};
 
 use super::held::{Form, Held};
-use super::hlo::{Hlo, Size};
+use super::hlo::{Hlo, MAX_LOCAL_LEN, Size};
 use super::report::{Lowered, Report};
 use super::source::Source;
 use super::{arithmetic, indexing, lists, movement, positions, products, reductions, variables};
@@ -41,6 +41,12 @@ fn blocked() -> Error {
 
 impl Function<'_> {
     pub fn fact(&self, value: Value) -> Fact {
+        // Inference does not follow the lengths of lists, so the rules may know more.
+        if let Some(&Held::Tensor(x)) = self.values.borrow().get(&value)
+            && let Some(known) = self.hlo.small_constant(x)
+        {
+            return Fact::of_constant(known);
+        }
         // Inference is not asked about what only a branch or a loop takes.
         let constant = || {
             let op =
@@ -68,7 +74,7 @@ impl Function<'_> {
             Contents::Constant(tensor) => {
                 ensure!(has_type(tensor.dtype()), Unimplemented, "StableHLO has no {}", tensor.dtype());
                 let constant = Held::Tensor(self.hlo.constant(&tensor));
-                if tensor.len() > super::hlo::MAX_LOCAL_LEN {
+                if tensor.len() > MAX_LOCAL_LEN {
                     self.values.borrow_mut().insert(value, constant);
                 }
                 Ok(constant)
@@ -113,6 +119,8 @@ impl Function<'_> {
             );
             let data = &self.source[op];
             self.hlo.location.replace(data.location.clone());
+            // What an earlier round of a loop found need not hold.
+            data.results.iter().for_each(|result| _ = self.values.borrow_mut().remove(result));
             match self.op(op) {
                 Ok(results) => {
                     data.results.iter().zip(results).for_each(|(&value, held)| self.define(value, held))
@@ -132,7 +140,6 @@ impl Function<'_> {
         }
         for &result in &op.results {
             let ty = &self.source[result].ty;
-            self.values.borrow_mut().remove(&result);
             if ty.dtype().is_some_and(has_type) && ty.shape().is_some_and(|shape| shape.dims().is_some()) {
                 self.define(result, Held::Tensor(self.hlo.open([ty.clone()]).1[0]));
             }
@@ -152,6 +159,9 @@ impl Function<'_> {
             Source { function: self, op: data, given: &[] },
             data.name.split_once('.').map_or("", |(_, name)| name),
         );
+        if let Some(constants) = self.folded(data) {
+            return Ok(constants.iter().map(|value| Held::Tensor(h.constant(value))).collect());
+        }
         let mut how = Lowered::ByRule;
         let results = if let Some(rule) = lists::rule(name).or_else(|| variables::rule(name)) {
             rule(h, &source)?
@@ -179,6 +189,18 @@ impl Function<'_> {
         };
         self.report.borrow_mut().add(data, how);
         Ok(results)
+    }
+
+    /// The results of arithmetic on sizes that have turned out to be known.
+    fn folded(&self, op: &OpData) -> Option<Vec<Tensor>> {
+        let is_size = |&value: &Value| Some(self.fact(value)).filter(|fact| fact.dtype.is_integer());
+        let is_small =
+            |result| is_size(result).and_then(|fact| fact.count()).is_some_and(|len| len <= MAX_LOCAL_LEN);
+        let def = ops::find(&op.name)
+            .filter(|def| def.effects == Effects::Pure && op.results.iter().all(is_small))?;
+        let operands =
+            op.operands.iter().map(|x| is_size(x)?.constant().cloned()).collect::<Option<Vec<_>>>()?;
+        ops::evaluate(def, &op.attributes, &operands, op.results.len(), self.target).ok()
     }
 
     /// A value that is newer than all so far.

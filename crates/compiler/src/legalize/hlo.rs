@@ -5,33 +5,11 @@ use std::cell::{Cell, RefCell};
 use hashbrown::HashMap;
 use ir::{Attribute, Attributes, Block, Location, Module, Op, OpData, Type, Value};
 use ops::AttributeValue;
+pub use ops::families::xla::{ONE, Size, ZERO};
 use tensor::{DType, Result, Tensor};
 
 /// Larger constants stand once, at the start of their function.
 pub const MAX_LOCAL_LEN: usize = 64;
-
-/// Equal ones are certain to be equal when the program runs.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Size {
-    Known(i64),
-    /// An `i64` scalar.
-    Given(Value),
-    /// That of an axis of a tensor.
-    Of(Value, usize),
-}
-
-pub const ZERO: Size = Size::Known(0);
-pub const ONE: Size = Size::Known(1);
-
-impl Size {
-    pub fn known(self) -> Option<i64> {
-        if let Self::Known(size) = self { Some(size) } else { None }
-    }
-
-    pub fn all_known(sizes: &[Self]) -> Option<Vec<i64>> {
-        sizes.iter().map(|size| size.known()).collect()
-    }
-}
 
 pub type Named<'a> = &'a [(&'a str, Attribute)];
 
@@ -42,6 +20,7 @@ pub struct Hlo {
     /// For the start of the function.
     pub weights: RefCell<Vec<Op>>,
     sizes: RefCell<HashMap<Value, Vec<Size>>>,
+    small_constants: RefCell<HashMap<Value, Tensor>>,
 }
 
 pub fn type_of(dtype: DType, sizes: &[Size]) -> Type {
@@ -55,8 +34,15 @@ pub fn int(value: usize) -> Attribute {
 impl Hlo {
     pub fn new() -> Self {
         let module = Module::default();
-        let (location, weights, sizes) = Default::default();
-        Self { block: Cell::new(module.body()), module: module.into(), location, weights, sizes }
+        let (location, weights, sizes, small_constants) = Default::default();
+        Self {
+            block: Cell::new(module.body()),
+            module: module.into(),
+            location,
+            weights,
+            sizes,
+            small_constants,
+        }
     }
 
     pub fn ty(&self, x: Value) -> Type {
@@ -182,8 +168,14 @@ impl Hlo {
         let constant = self.op("constant", &[], &[("value", value.write())], value.dtype(), &sizes);
         if value.len() > MAX_LOCAL_LEN {
             self.weights.borrow_mut().extend(self.module.borrow_mut()[self.block.get()].ops.pop());
+        } else {
+            self.small_constants.borrow_mut().insert(constant, value.clone());
         }
         constant
+    }
+
+    pub fn small_constant(&self, x: Value) -> Option<Tensor> {
+        self.small_constants.borrow().get(&x).cloned()
     }
 
     pub fn integers(&self, shape: &[usize], values: &[i64]) -> Result<Value> {

@@ -4,6 +4,7 @@ use ir::Value;
 use kernels::tile::Operation as To;
 use ops::families::accumulate::Combiner;
 use ops::families::state::scatter::{Combine, Indexing};
+use ops::families::xla::others;
 use tensor::{DType, Result, bail, ensure, resolve_axis};
 
 use super::arithmetic::operation;
@@ -41,6 +42,23 @@ pub fn rule(name: &str) -> Option<Rule> {
                 &[last],
             );
             Ok(vec![h.mask(h.spread(is_inside, &Vec::from_iter(0..last), &h.sizes(gathered)), gathered, 0.0)])
+        },
+        "ClampIndices" => |h, s| {
+            let (axis, indices) = (s.attribute::<usize>("axis")?, h.cast(s.x(0)?, DType::I64));
+            let last = h.compute("subtract", h.sizes(s.ranked(1, axis + 1..)?)[axis], ONE);
+            Ok(vec![h.with("maximum", h.binary("minimum", indices, h.number(last)), 0.0)])
+        },
+        "UpdateClamped" => |h, s| {
+            let starts = (2..s.count()).map(|index| s.number(index)).collect::<Result<Vec<_>>>()?;
+            Ok(vec![h.update(s.x(0)?, s.x(1)?, &starts)])
+        },
+        "SparseToDense" => |h, s| {
+            let (sizes, indices) = (s.settled(s.numbers(1)?), s.ranked(0, ..=2)?);
+            let count = h.sizes(indices).first().copied().unwrap_or(ONE);
+            let indices = h.reshape(indices, &[count, Size::Known(sizes.len() as i64)]);
+            let (dense, values) =
+                (h.broadcast(s.ranked(3, ..=0)?, &sizes), h.broadcast(s.ranked(2, ..=1)?, &[count]));
+            Ok(vec![h.scatter(dense, indices, values, h.combiner(s.dtype(), |_, new| new))])
         },
         "Scatter" => scatter,
         "UpdateRows" => |h, s| {
@@ -267,7 +285,7 @@ fn reverse_sequence(h: &Hlo, s: &Source) -> Result<Vec<Value>> {
         resolve_axis(s.attribute("seq_dim")?, h.rank(x))?,
     ];
     ensure!(leading[0] != leading[1], "the batch and the sequence must be two axes");
-    let order = [leading.into(), super::shorthand::others(h.rank(x), &leading)].concat();
+    let order = [leading.into(), others(h.rank(x), &leading)].concat();
     let step = h.iota(DType::I64, &h.pick(x, &leading), 1);
     let source = h.select(
         h.compare("LT", step, lens),

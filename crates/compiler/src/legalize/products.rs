@@ -8,11 +8,11 @@ use ops::families::convolution::Convolve;
 use ops::families::signal::Fourier;
 use ops::families::sliding::{Sliding, with_channels_last};
 use ops::families::transposed::ConvolveBack;
+use ops::families::xla::others;
 use tensor::{DType, Result, Tensor, ensure};
 
 use super::arithmetic::conjugate;
 use super::hlo::{Hlo, ONE, Size, ZERO, int};
-use super::shorthand::others;
 use super::source::{Rule, Source, needed};
 
 pub fn rule(name: &str) -> Option<Rule> {

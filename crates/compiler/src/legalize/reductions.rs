@@ -8,7 +8,7 @@ use ops::families::accumulate::Combiner;
 use ops::families::pooling::Pool;
 use ops::families::reduction::Reduce;
 use ops::families::scan::Scan;
-use tensor::{DType, Result, ensure};
+use tensor::{DType, Result, Tensor, ensure};
 
 use super::hlo::{Hlo, ONE, Size, ZERO, type_of};
 use super::products::{Geometry, padding};
@@ -52,6 +52,13 @@ pub fn rule(name: &str) -> Option<Rule> {
             Ok(vec![h.row(top_k(h, x, needed(len.known(), "the length of a row")?)[0], last, place)])
         },
         "InTopKV2" => in_top_k,
+        "Bucketize" => |h, s| {
+            let (x, boundaries) = (s.x(0)?, s.attribute::<Vec<f32>>("boundaries")?);
+            let (last, wide) = (h.rank(x), if h.dtype(x) == DType::F64 { DType::F64 } else { DType::F32 });
+            let boundaries = h.cast(h.constant(&Tensor::new(&[boundaries.len()], &boundaries)?), wide);
+            let is_past = h.unary("not", h.compare("LT", h.expand(h.cast(x, wide), last), boundaries));
+            Ok(vec![h.reduce("add", h.cast(is_past, DType::I32), 0.0, &[last])])
+        },
         "SearchSorted" => |h, s| {
             let (sorted, values) = (h.expand(s.ranked(0, 2..=2)?, 1), h.expand(s.ranked(1, 2..=2)?, 2));
             let is_before = if s.attribute("upper")? {

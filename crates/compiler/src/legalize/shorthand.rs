@@ -2,14 +2,10 @@
 
 use ir::stablehlo::{array, choice, record};
 use ir::{Block, Value};
+use ops::families::xla::others;
 use tensor::DType;
 
 use super::hlo::{Hlo, ONE, Size, ZERO, int, type_of};
-
-/// The axes of a tensor of this rank that are not among `taken`.
-pub fn others(rank: usize, taken: &[usize]) -> Vec<usize> {
-    (0..rank).filter(|axis| !taken.contains(axis)).collect()
-}
 
 pub fn part_type(dtype: DType) -> DType {
     ops::families::complex::part_type_of(dtype).unwrap_or(dtype)
@@ -61,6 +57,10 @@ impl Hlo {
     }
 
     pub fn cast(&self, x: Value, dtype: DType) -> Value {
+        let sizes = self.small_constant(x).filter(|sizes| sizes.dtype() == DType::I64 && dtype == DType::I32);
+        if let Some(narrow) = sizes.and_then(|sizes| formats::convert(sizes, dtype).ok()) {
+            return self.constant(&narrow);
+        }
         match self.dtype(x) {
             own if own == dtype => x,
             _ if dtype == DType::Bool => self.test("NE", x, 0.0),
@@ -195,6 +195,10 @@ impl Hlo {
             return x;
         }
         let limit = |axis: usize| {
+            // In this form a reader can tell that the axis is taken whole.
+            if is_dense && own[axis] == sizes[axis] && own[axis].known().is_none() {
+                return Size::Of(x, axis);
+            }
             let [stride, gap] = [strides[axis], strides[axis] - 1].map(Size::Known);
             let span = self.steps(sizes[axis], &[("multiply", stride), ("subtract", gap)]);
             self.compute(

@@ -16,6 +16,7 @@ use ops::families::sparse::SparseToDense;
 use ops::families::state::tables::{LookupTableFindV2, LookupTableSizeV2, TableHandle};
 use ops::families::strings::AsString;
 use ops::families::strings::compare::OnStrings;
+use ops::families::xla::ClampIndices;
 use tensor::{DType, PartialShape};
 
 use super::patterns::Graph;
@@ -114,6 +115,9 @@ impl<'b, 'm> Columns<'b, 'm> {
             (g.dtype(operands[0]) == DType::F32 && boundaries.is_sorted()).then_some(())?;
             let boundaries = boundaries.into_iter().map(f32::to_bits).collect();
             Step::Bucketize { column: self.of(rows, operands[0], depth), boundaries }
+        } else if let Some((ClampIndices { axis }, operands)) = g.producer(x) {
+            let last = g.fact(operands[1]).dims()?.get(axis)?.value().filter(|&size| size > 0)? - 1;
+            Step::Clamp { column: self.of(rows, operands[0], depth), last }
         } else if let Some((source, limit, default)) = self.confined(x) {
             Step::Confine { column: self.of(rows, source, depth), limit, default }
         } else {

@@ -140,9 +140,13 @@ impl Graph<'_, '_> {
         let columns = if let Some((slice, _)) = self.read::<StridedSlice>(op) {
             slice.columns(width, [&vector(1)?, &vector(2)?, &vector(3)?])?
         } else if self.read::<Slice>(op).is_some() {
-            let (&[0, first @ (0..)], &[-1, len @ (0..)]) = (&vector(1)?[..], &vector(2)?[..]) else {
+            let (&[0, first @ (0..)], &[rows, len]) =
+                (&vector(1)?[..], &self.fact(operands[2]).elements()?[..])
+            else {
                 return None;
             };
+            let has_all = rows.value() == Some(-1) || rows == self.rows(matrix);
+            let len = len.value().filter(|&len| has_all && len >= 0)?;
             first as usize..first as usize + len as usize
         } else if let Some((Split { num_split }, _)) = self.read(op) {
             let len = (is_last(self.integer(operands[0])?) && width.is_multiple_of(num_split))

@@ -4,7 +4,6 @@
 use hashbrown::HashSet;
 use ir::{Op, Type, Value};
 use kernels::tile::Operation;
-use ops::Declaration;
 use ops::families::contraction::Contract;
 use ops::families::control::yielded;
 use ops::families::elementwise::Elementwise;
@@ -16,6 +15,8 @@ use ops::families::list::{
 use ops::families::repeat::Range;
 use ops::families::slice::{Slice, StridedSlice};
 use ops::families::steps::{FirstStep, StepsFrom};
+use ops::families::xla::ClampIndices;
+use ops::{Declaration, Values};
 use tensor::{DType, Result, Tensor};
 
 use super::Loop;
@@ -115,9 +116,14 @@ fn step_of(it: &Loop, value: Value, inner: &HashSet<Value>) -> Option<Step> {
         }
         _ => return None,
     };
-    let index = it.module[it.body].arguments.iter().position(|&argument| argument == counter)?;
+    // Past the end, a clamped counter asks for the last step anew in each trip.
+    let is_own = |(clamp, operands): &(ClampIndices, Values)| clamp.axis == axis && operands[1] == sequence;
+    let unclamped = it.producer(counter).filter(is_own).map_or(counter, |(_, operands)| operands[0]);
+    let widens = |(cast, _): &(Elementwise, Values)| cast.operation == Operation::Cast(DType::I64);
+    let plain = it.producer(unclamped).filter(widens).map_or(unclamped, |(_, operands)| operands[0]);
+    let index = it.module[it.body].arguments.iter().position(|&argument| argument == plain)?;
     let counts = matches!(Term::leaf(it.module, it.module[it.op].operands[index]), Term::Number(0..))
-        && Term::of(it.module, yielded(it.module, it.body)[index], it.body).is_successor_of(counter);
+        && Term::of(it.module, yielded(it.module, it.body)[index], it.body).is_successor_of(plain);
     (counts && axis < 2 && it.rank(sequence) == Some(3) && !inner.contains(&sequence)).then_some(Step {
         sequence,
         axis,

@@ -62,6 +62,11 @@ pub enum Step {
         limit: i64,
         default: i64,
     },
+    /// Moves each integer into `0..=last`.
+    Clamp {
+        column: usize,
+        last: i64,
+    },
     Without {
         column: usize,
         blank: Blank,
@@ -137,6 +142,7 @@ impl Step {
             | Self::Bucketize { column, .. }
             | Self::Spread { column, .. }
             | Self::Confine { column, .. }
+            | Self::Clamp { column, .. }
             | Self::Without { column, .. } => vec![Column(column)],
             Self::Cross { columns, .. } => columns.iter_mut().map(Column).collect(),
         }

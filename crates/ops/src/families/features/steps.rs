@@ -189,6 +189,10 @@ impl<'a> Band<'a> {
                 self.copy(column)?.iter_mut().filter(|x| !(0..limit).contains(*x)).for_each(|x| *x = default);
                 self.mapped(column)
             }
+            Step::Clamp { column, last } => {
+                self.copy(column)?.iter_mut().for_each(|x| *x = last.min(*x).max(0));
+                self.mapped(column)
+            }
             Step::Without { column, blank } => match blank {
                 Blank::Negative => {
                     self.without(column, DType::I64, |lists| &mut lists.integers, |x| x < 0)?

@@ -23,6 +23,8 @@ pub struct Call<'a> {
     pub results: Vec<(DType, PartialShape)>,
     /// The order in which the result's axes are going to be used, if that is not their own.
     pub wanted_order: Option<Vec<usize>>,
+    /// How many ops of its name take its first operand, itself included.
+    pub siblings: usize,
 }
 
 impl Call<'_> {
@@ -109,8 +111,14 @@ pub fn numbers(b: &mut Builder, tensor: &View, len: usize) -> Result<Vec<Size>> 
     let vector = tensor.cast(b, DType::I64)?.reshaped(b, vec![Size::Known(len as i64)])?.whole(b)?;
     match b.folded(vector) {
         Some(known) => Ok(known.values::<i64>()?.iter().copied().map(Size::Known).collect()),
-        None => (0..len).map(|index| element(b, vector, index).map(Size::Given)).collect(),
+        None => (0..len).map(|index| element(b, vector, index).map(|size| settled(b, size))).collect(),
     }
+}
+
+fn settled(b: &Builder, size: Value) -> Size {
+    b.folded(size)
+        .and_then(|known| crate::Fact::of_constant(known).integer())
+        .map_or(Size::Given(size), Size::Known)
 }
 
 /// As [`numbers`], for what must be known before the program runs.

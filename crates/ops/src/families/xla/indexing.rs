@@ -5,7 +5,7 @@ use kernels::tile::Operation as To;
 use tensor::{DType, Result, ensure};
 
 use super::call::{Body, Call, Rule, distinct, numbers};
-use super::movement::{as_index, cut};
+use super::movement::{as_index, cut, take_clamped};
 use super::reductions::wholes;
 use super::size::{ONE, Size, ZERO};
 use super::view::{View, others};
@@ -86,10 +86,10 @@ impl<'a> Addressing<'a> {
     }
 
     /// The axis along which whole slices are taken, if the stack has them in that axis's place.
-    fn single_axis(&self, window: &[Size]) -> Option<usize> {
+    fn single_axis(&self, b: &Builder, window: &[Size]) -> Option<usize> {
         let ([axis], outer) = (self.indexed[..].try_into().ok()?, self.indices.rank() - 1);
         let is_in_place = |(&own, &stacked): (&usize, &usize)| {
-            window[own] == self.operand.sizes[own]
+            window[own].equals(b, self.operand.sizes[own])
                 && stacked == if own < axis { own } else { own + outer - 1 }
         };
         let fits = self.spanned == others(self.operand.rank(), &[axis]) && self.batches.is_empty();
@@ -175,12 +175,10 @@ fn gather(b: &mut Builder, call: &Call) -> Result<Vec<View>> {
         .get(1)
         .map_or_else(|| call.sizes("slice_sizes", x.rank(), 1), |sizes| numbers(b, sizes, x.rank()))?;
     let stack = addressing.stack(&window);
-    if let Some(axis) = addressing.single_axis(&window) {
-        let (last, indices) = (x.sizes[axis].apply(b, To::Sub, ONE)?.value(b)?, &addressing.indices);
-        let indices = indices.transposed(0..indices.rank() - 1).whole(b)?;
-        let capped = b.apply(To::Minimum, &[indices, last])?;
-        let operands = [x.whole(b)?, b.apply_scalar(To::Maximum, capped, 0.0)?, b.integer(axis as i64)];
-        return Ok(vec![View::dense(b.op(GatherV2 { batch_dims: 0 }, &operands)?, stack)]);
+    if let Some(axis) = addressing.single_axis(b, &window) {
+        let indices = addressing.indices.transposed(0..addressing.indices.rank() - 1).whole(b)?;
+        let whole = x.whole(b)?;
+        return Ok(vec![View::dense(take_clamped(b, whole, indices, axis)?, stack)]);
     }
     let row_rank = addressing.row_rank(&window, stack.len());
     let positions = addressing.positions(b, &window, row_rank, true)?.whole(b)?;

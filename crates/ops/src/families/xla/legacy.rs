@@ -7,6 +7,7 @@ use tensor::{DType, PartialShape, Result, bail, ensure, error};
 
 use super::Serialized;
 use super::call::{Body, Call, constants, numbers};
+use super::movement::cut_clamped;
 use super::reductions::wholes;
 use super::rules;
 use super::size::Size;
@@ -223,8 +224,7 @@ on_views! {
         = |_, b, x| {
             let sizes = numbers(b, &x[2], x[0].rank())?;
             let starts = with_starts(b, &x[..1], &x[1])?;
-            let starts = super::movement::clamped_starts(b, &x[0], &starts[1..], &sizes)?;
-            Ok(vec![super::movement::cut(b, &x[0], &starts, sizes)?])
+            Ok(vec![cut_clamped(b, &x[0], &starts[1..], sizes)?])
         };
     XlaDynamicUpdateSlice(input: T, update: T, indices: Tindices) -> (output: T)
         = |_, b, x| spell("dynamic_update_slice", &with_starts(b, &x[..2], &x[2])?).build(b);

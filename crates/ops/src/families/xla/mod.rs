@@ -6,6 +6,7 @@
 mod arithmetic;
 mod call;
 mod checks;
+mod clamping;
 mod idioms;
 mod indexing;
 mod lapack;
@@ -22,10 +23,14 @@ mod view;
 use std::sync::Arc;
 
 use checks::{AssertShape, Expect};
+pub use clamping::ClampIndices;
+use clamping::UpdateClamped;
 use ir::{Attribute, Type, Value};
 use program::{Held, Program};
+pub use size::{ONE, Size, ZERO};
 use tensor::{DType, Result, bail, ensure};
 use view::View;
+pub use view::others;
 
 use super::shape::EnsureShape;
 use crate::{AttributeValue, Builder, Composite, Symbol, Values};
@@ -97,7 +102,7 @@ impl XlaCallModule {
                 Some((*operands.get(arg.parse::<usize>().ok()?)?, axis.parse().ok()?))
             });
             let Some((x, axis)) = place else { bail!("dim_args_spec {spec:?} names no axis of an argument") };
-            values.push(size::Size::Of(x, axis).value(b)?);
+            values.push(Size::Of(x, axis).value(b)?);
         }
         Ok(values)
     }
@@ -142,4 +147,4 @@ impl Composite for XlaCallModule {
     }
 }
 
-family!(XlaCallModule, AssertShape, Expect);
+family!(XlaCallModule, AssertShape, Expect, ClampIndices, UpdateClamped);

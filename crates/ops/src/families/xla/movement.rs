@@ -1,14 +1,17 @@
 //! The ops that reshape, cut, pad and join.
 
+use ir::Value;
 use kernels::tile::Operation as To;
-use tensor::{DType, Result, ensure};
+use tensor::{DType, Result, Tensor, ensure};
 
 use super::call::{Call, Rule, numbers};
+use super::clamping::{ClampIndices, UpdateClamped};
 use super::size::{ONE, Size, ZERO, axes_vector};
 use super::view::View;
+use crate::families::gather::GatherV2;
 use crate::families::join::{ConcatV2, PadV2};
 use crate::families::quantization::Bitcast;
-use crate::families::slice::{ReverseV2, Slice, StridedSlice};
+use crate::families::slice::{ReverseV2, Slice, Split, StridedSlice};
 use crate::families::state::scatter::TensorStridedSliceUpdate;
 use crate::{Builder, Declaration};
 
@@ -71,8 +74,7 @@ pub fn rule(name: &str) -> Option<Rule> {
         "dynamic_slice" => |b, call| {
             let (x, starts) = call.first()?;
             let sizes = call.sizes("slice_sizes", x.rank(), 1)?;
-            let starts = clamped_starts(b, x, starts, &sizes)?;
-            Ok(vec![cut(b, x, &starts, sizes)?])
+            Ok(vec![cut_clamped(b, x, starts, sizes)?])
         },
         "dynamic_update_slice" => |b, call| {
             let ([x, update], starts) = call
@@ -80,8 +82,11 @@ pub fn rule(name: &str) -> Option<Rule> {
                 .split_first_chunk()
                 .ok_or_else(|| tensor::error!(InvalidArgument, "it has no update"))?;
             ensure!(update.rank() == x.rank(), "the update must have rank {}", x.rank());
-            let starts = clamped_starts(b, x, starts, &update.sizes)?;
-            Ok(vec![write(b, x, update, &starts, &vec![ONE; x.rank()])?])
+            let mut operands = vec![x.whole(b)?, update.whole(b)?];
+            for start in starts {
+                operands.push(as_index(b, start)?.reshaped(b, Vec::new())?.whole(b)?);
+            }
+            Ok(vec![View::dense(b.op(UpdateClamped {}, &operands)?, x.sizes.clone())])
         },
         "pad" | "dynamic_pad" => |b, call| {
             let x = call.first()?.0;
@@ -127,12 +132,56 @@ fn slice(b: &mut Builder, call: &Call) -> Result<Vec<View>> {
             [x.whole(b)?, Size::vector(b, &starts)?, Size::vector(b, &limits)?, Size::vector(b, &strides)?];
         return Ok(vec![View::open(b.op(StridedSlice::read(&Default::default())?, &operands)?, x.rank())]);
     }
-    let sizes = limits
-        .iter()
-        .zip(&starts)
-        .map(|(limit, &start)| limit.apply(b, To::Sub, start))
-        .collect::<Result<_>>()?;
-    Ok(vec![cut(b, x, &starts, sizes)?])
+    let declared = call.results.first().and_then(|(_, shape)| shape.dims()).unwrap_or_default();
+    let size = |axis: usize| match declared.get(axis) {
+        Some(&Some(size)) if limits[axis].known().is_none() => Ok(Size::Known(size as i64)),
+        _ => limits[axis].apply(b, To::Sub, starts[axis]),
+    };
+    let sizes = (0..x.rank()).map(size).collect::<Result<Vec<_>>>()?;
+    let special = match only_cut(b, x, &starts, &sizes) {
+        Some(axis) if starts[axis].known().is_some() => {
+            one_piece(b, x, axis, [starts[axis], sizes[axis]], call.siblings)?
+        }
+        _ => one_step(b, x, &starts, &sizes)?,
+    };
+    Ok(vec![special.map_or_else(|| cut(b, x, &starts, sizes), Ok)?])
+}
+
+/// The axis along which a box is less than `x`, if there is just one.
+fn only_cut(b: &Builder, x: &View, starts: &[Size], sizes: &[Size]) -> Option<usize> {
+    let is_cut = |&axis: &usize| starts[axis] != ZERO || !sizes[axis].equals(b, x.sizes[axis]);
+    if let [axis] = Vec::from_iter((0..x.rank()).filter(is_cut))[..] { Some(axis) } else { None }
+}
+
+/// As a result of a split, which it will share with its siblings, if `count` such pieces make up the axis.
+fn one_piece(b: &mut Builder, x: &View, axis: usize, range: [Size; 2], count: usize) -> Result<Option<View>> {
+    let (Some(own), [Some(start), Some(len @ 2..)]) = (x.place_of(axis), range.map(Size::known)) else {
+        return Ok(None);
+    };
+    let is_whole = len.checked_mul(count as i64).map(Size::Known) == Some(x.sizes[axis]);
+    if !is_whole || start % len != 0 || !(0..count as i64).contains(&(start / len)) {
+        return Ok(None);
+    }
+    let (operands, mut sizes) = ([b.constant(Tensor::scalar(own as i32)), x.value], x.sizes.clone());
+    sizes[axis] = range[1];
+    let pieces = b.op_results(Split { num_split: count }, &operands)?;
+    View::laid_out(pieces[(start / len) as usize], x.layout.clone(), sizes).checked(b).map(Some)
+}
+
+/// As a gather, which is how passes know the step of a sequence, if the box is all of `x` at one index.
+fn one_step(b: &mut Builder, x: &View, starts: &[Size], sizes: &[Size]) -> Result<Option<View>> {
+    let axis =
+        only_cut(b, x, starts, sizes).filter(|&axis| sizes[axis] == ONE && starts[axis].known().is_none());
+    let Some((axis, own)) = axis.and_then(|axis| Some((axis, x.place_of(axis)?))) else { return Ok(None) };
+    let (index, mut layout, mut sizes) = (starts[axis].value(b)?, x.layout.clone(), x.sizes.clone());
+    layout.remove(own);
+    sizes[axis] = ONE;
+    Ok(Some(View::laid_out(take_clamped(b, x.value, index, own)?, layout, sizes)))
+}
+
+pub fn take_clamped(b: &mut Builder, x: Value, indices: Value, axis: usize) -> Result<Value> {
+    let operands = [x, b.op(ClampIndices { axis }, &[indices, x])?, b.integer(axis as i64)];
+    b.op(GatherV2 { batch_dims: 0 }, &operands)
 }
 
 pub fn cut(b: &mut Builder, x: &View, starts: &[Size], sizes: Vec<Size>) -> Result<View> {
@@ -156,17 +205,26 @@ pub fn cut(b: &mut Builder, x: &View, starts: &[Size], sizes: Vec<Size>) -> Resu
     View::laid_out(b.op(Slice {}, &operands)?, x.layout, sizes).checked(b)
 }
 
-/// Moves a box back into `x`, where it would stand out.
-pub fn clamped_starts(b: &mut Builder, x: &View, starts: &[View], sizes: &[Size]) -> Result<Vec<Size>> {
+/// Moves the box back into `x`, where it would stand out.
+pub fn cut_clamped(b: &mut Builder, x: &View, starts: &[View], sizes: Vec<Size>) -> Result<View> {
     ensure!(starts.len() == x.rank(), "it needs {} start indices", x.rank());
-    let clamp = |(axis, start): (usize, &View)| match x.sizes[axis].apply(b, To::Sub, sizes[axis])? {
+    let given = |(axis, start): (usize, &View)| match sizes[axis] == x.sizes[axis] {
+        true => Ok(ZERO),
+        false => as_index(b, start).and_then(|start| Ok(numbers(b, &start, 1)?[0])),
+    };
+    let starts = starts.iter().enumerate().map(given).collect::<Result<Vec<_>>>()?;
+    if let Some(step) = one_step(b, x, &starts, &sizes)? {
+        return Ok(step);
+    }
+    let clamp = |axis: usize| match starts[axis] {
         ZERO => Ok(ZERO),
-        last => {
-            let start = as_index(b, start)?;
-            numbers(b, &start, 1)?[0].then(b, &[(To::Minimum, last), (To::Maximum, ZERO)])
+        start => {
+            let last = x.sizes[axis].apply(b, To::Sub, sizes[axis])?;
+            start.then(b, &[(To::Minimum, last), (To::Maximum, ZERO)])
         }
     };
-    starts.iter().enumerate().map(clamp).collect()
+    let starts = (0..x.rank()).map(clamp).collect::<Result<Vec<_>>>()?;
+    cut(b, x, &starts, sizes)
 }
 
 /// In `int64`, where the largest unsigned indices stay out of range on their own side.

@@ -194,6 +194,10 @@ impl<'m> Program<'m> {
                 if let Some(dims) = ty.shape().and_then(PartialShape::dims) {
                     *view = view.clone().refined(b, dims)?;
                 }
+                // What a loop carries has no rank until the loop is whole.
+                if !self.is_spread.get() && b.fact(view.value).rank().is_none() {
+                    *view = view.clone().checked(b)?;
+                }
             }
             self.values.borrow_mut().insert(value, held);
         }
@@ -287,7 +291,10 @@ impl<'m> Program<'m> {
             .map(|block| Ok(self.body(block?)))
             .collect::<Result<_>>()?;
         let (fields, wanted_order) = (ir::stablehlo::fields(&op.attributes), self.wanted_order(op));
-        let mut call = Call { fields, operands, bodies, results, wanted_order };
+        let users = op.operands.first().filter(|_| name.ends_with("slice")).and_then(|x| self.users.get(x));
+        let siblings =
+            users.into_iter().flatten().take(64).filter(|&&user| self.module[user].name == op.name).count();
+        let mut call = Call { fields, operands, bodies, results, wanted_order, siblings };
         // A custom call is told its results' open shapes, which the rules work out by themselves.
         let shapes = call.axes("indices_of_shape_operands", call.operands.len())?;
         call.operands = Vec::from_iter(

@@ -4,11 +4,12 @@ use ir::Value;
 use kernels::tile::Operation as To;
 use tensor::{DType, Result, error};
 
-use crate::Builder;
 use crate::families::gather::GatherV2;
-use crate::families::join::Pack;
-use crate::families::shape::Shape;
+use crate::families::join::{ConcatV2, Pack};
+use crate::families::shape::{ExpandDims, Shape};
+use crate::{Builder, Dim};
 
+/// Equal ones are certain to be equal when the program runs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Size {
     Known(i64),
@@ -26,6 +27,20 @@ impl Size {
         if let Self::Known(size) = self { Some(size) } else { None }
     }
 
+    pub fn all_known(sizes: &[Self]) -> Option<Vec<i64>> {
+        sizes.iter().map(|size| size.known()).collect()
+    }
+
+    /// Whether inference has found that they are equal.
+    pub fn equals(self, b: &Builder, other: Self) -> bool {
+        let dim = |size| match size {
+            Self::Known(size) => Some(Dim::constant(size)),
+            Self::Given(size) => b.fact(size).elements()?.first().copied(),
+            Self::Of(x, axis) => b.fact(x).dims()?.get(axis).copied(),
+        };
+        self == other || dim(self).is_some() && dim(self) == dim(other)
+    }
+
     pub fn value(self, b: &mut Builder) -> Result<Value> {
         match self {
             Self::Known(size) => Ok(b.integer(size)),
@@ -39,6 +54,9 @@ impl Size {
 
     pub fn apply(self, b: &mut Builder, operation: To, other: Self) -> Result<Self> {
         let (Self::Known(x), Self::Known(y)) = (self, other) else {
+            if matches!((operation, other), (To::Add | To::Sub, ZERO)) {
+                return Ok(self);
+            }
             let operands = [self.value(b)?, other.value(b)?];
             return b.apply(operation, &operands).map(Self::Given);
         };
@@ -65,7 +83,7 @@ impl Size {
     }
 
     pub fn vector(b: &mut Builder, sizes: &[Self]) -> Result<Value> {
-        if let Some(known) = sizes.iter().map(|size| size.known()).collect::<Option<Vec<_>>>() {
+        if let Some(known) = Self::all_known(sizes) {
             return b.integers(&known);
         }
         let values = sizes.iter().map(|size| size.value(b)).collect::<Result<Vec<_>>>()?;
@@ -73,9 +91,21 @@ impl Size {
     }
 }
 
+/// Where the vector is joined from scalars, it is that scalar, so that a loop need not build the vector.
 pub fn element(b: &mut Builder, vector: Value, index: usize) -> Result<Value> {
+    if let Some(scalar) = joined_scalar(b, vector, index) {
+        return b.cast(scalar, b.dtype(vector));
+    }
     let [index, axis] = [index as i64, 0].map(|number| b.integer(number));
     b.op(GatherV2 { batch_dims: 0 }, &[vector, index, axis])
+}
+
+fn joined_scalar(b: &mut Builder, vector: Value, index: usize) -> Option<Value> {
+    let is_single = |part: &Value| b.fact(*part).count() == Some(1);
+    let (_, parts) = b.producer::<ConcatV2>(vector)?;
+    let part = *parts.split_last().filter(|(_, parts)| parts.iter().all(is_single))?.1.get(index)?;
+    let scalar = b.producer::<ExpandDims>(part)?.1[0];
+    (b.fact(scalar).rank() == Some(0)).then_some(scalar)
 }
 
 pub fn axes_vector(b: &mut Builder, axes: impl IntoIterator<Item = usize>) -> Result<Value> {

@@ -53,6 +53,11 @@ impl View {
         self.sizes.len()
     }
 
+    /// The axis of the value that is this one of the tensor, if nothing is left to broadcast.
+    pub fn place_of(&self, axis: usize) -> Option<usize> {
+        self.layout.iter().position(|&own| own == Some(axis)).filter(|_| !self.thin.contains(&true))
+    }
+
     pub fn with(&self, value: Value) -> Self {
         Self { value, ..self.clone() }
     }
@@ -88,7 +93,11 @@ impl View {
             })
         };
         let value = b.op(EnsureShape { shape: self.layout.iter().map(size).collect() }, &[self.value])?;
-        Ok(Self { value, ..self })
+        let moved = |&size: &Size| match size {
+            Size::Of(x, axis) if x == self.value => Size::Of(value, axis),
+            _ => size,
+        };
+        Ok(Self { value, sizes: self.sizes.iter().map(moved).collect(), ..self })
     }
 
     /// Each of its axes becomes that of `places` in a tensor of `sizes`.
