@@ -27,6 +27,7 @@ from serving.server import free_port, serve, wait_for_port
 ROOT = Path(__file__).parents[2]
 BINARY = Path(os.environ["FERROFLOW_BINARY"]).resolve()
 ZOO = cases.find(Path(os.environ["FERROFLOW_ZOO"]))
+FROM_JAX = cases.find(Path(os.environ["FERROFLOW_JAX"]))
 VERSIONS = ROOT / "tests/fixtures/serving"
 ANSWERS = json.loads((VERSIONS / "answers.json").read_text())
 SIMPLE = [BINARY, "serve", VERSIONS / "1", "--model_name=m"]
@@ -52,7 +53,7 @@ def client_of(server, model="m"):
     return Client(f"127.0.0.1:{server.rest_port}", model)
 
 
-@pytest.mark.parametrize("case", ZOO, ids=lambda case: case.folder.name)
+@pytest.mark.parametrize("case", ZOO + FROM_JAX, ids=lambda case: case.folder.name)
 def test_the_zoo_gets_tensorflows_answers(case):
     with serve([BINARY, "serve", case.model_path, "--model_name=m"]) as server, server.channel() as channel:
         # Later calls of a small request take the quick way.

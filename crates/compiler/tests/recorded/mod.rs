@@ -107,9 +107,10 @@ fn check(case: &Case) -> Result<(), Failed> {
             with_empty_state(|state| reimported(&export::model(entries, state, stage, TARGET)?, &cut));
         (format!("through {stage}"), module.and_then(|module| Variant::PLAIN.run(module, &inputs)))
     });
-    // StableHLO checks nothing, so only cases with an answer go that way.
-    let through_stablehlo = [false, true].into_iter().filter(|_| expected.is_some()).filter_map(|is_open| {
-        let outcome = stablehlo::rerun(&module, &cut, &inputs, is_open).transpose()?;
+    // StableHLO checks nothing, so a case without an answer may give any, as long as nothing panics.
+    let through_stablehlo = [false, true].into_iter().filter_map(|is_open| {
+        let outcome =
+            stablehlo::rerun(&module, &cut, &inputs, is_open).transpose().filter(|_| expected.is_some())?;
         Some((format!("through StableHLO, {}", if is_open { "open" } else { "fixed" }), outcome))
     });
     for (variant, outcome) in runs.chain(through_text).chain(through_stablehlo) {

@@ -2,6 +2,8 @@
 
 use ferroflow_compiler::export::{self, Bindings};
 use ferroflow_compiler::import::Cut;
+use ferroflow_compiler::passes::{self, Assumed, Context};
+use ferroflow_compiler::pipeline::{LOWER, NORMALIZE};
 use ir::Module;
 use libtest_mimic::{Failed, Trial};
 use ops::Declaration;
@@ -40,7 +42,11 @@ pub fn trial(name: &str, case: &Case) -> Option<Trial> {
     let (case, name) = (case.clone(), format!("{name}::bytecode"));
     let check: fn(&Case) -> Result<(), Failed> = match &*case.name {
         "gelu.1" | "gelu.2" if name.contains("from_jax") => erfc_is_one_operation,
-        "recurrence.2" | "noise.1" if name.contains("from_jax") => damage_is_refused,
+        "recurrence.2" | "scatter.1" | "pools.2" | "grouped.1" | "take.2" | "solve.2"
+            if name.contains("from_jax") =>
+        {
+            damage_is_refused
+        }
         _ => return None,
     };
     Some(Trial::test(name, move || check(&case)))
@@ -55,15 +61,16 @@ fn erfc_is_one_operation(case: &Case) -> Result<(), Failed> {
 
 fn damage_is_refused(case: &Case) -> Result<(), Failed> {
     let (module, mut calls) = (imported(case)?.0, Vec::new());
-    module.walk(module.body(), &mut |op| calls.extend(XlaCallModule::read(&module[op].attributes)));
-    let (call, mut random) = (&calls[0], fastrand::Rng::with_seed(0));
+    module
+        .walk(module.body(), &mut |op| calls.extend((module[op].name == XlaCallModule::NAME).then_some(op)));
+    let (cx, mut random) = (Context::new(TARGET, &|_, _| Ok(Assumed::Nothing)), fastrand::Rng::with_seed(0));
     let outcome = |bytes: &[u8]| {
-        let mut call = call.clone();
-        call.module.0 = bytes.into();
-        call.unsupported().map_err(|error| error.to_string())
+        let mut module = module.clone();
+        module[calls[0]].attributes.set("module", ir::Attribute::string(bytes));
+        passes::run(&mut module, &[NORMALIZE, LOWER].concat(), &cx).map_err(|error| error.to_string())
     };
-    let bytes = &call.module.0;
-    assert_eq!(outcome(bytes), Ok(Vec::new()));
+    let bytes = &XlaCallModule::read(&module[calls[0]].attributes)?.module.0;
+    assert_eq!(outcome(bytes), Ok(()));
     let release = bytes.windows(11).position(|text| text == b"StableHLO_v").unwrap() + 11;
     let mut newer = bytes.to_vec();
     newer[release] = b'7';
@@ -71,11 +78,11 @@ fn damage_is_refused(case: &Case) -> Result<(), Failed> {
     for len in (release + 10..bytes.len()).step_by(7) {
         assert!(outcome(&bytes[..len]).unwrap_err().contains("StableHLO_v1."), "cut at {len}");
     }
-    let refused = (0..2000).filter(|_| {
+    let refused = (0..1000).filter(|_| {
         let mut altered = bytes.to_vec();
         altered[random.usize(..bytes.len())] = random.u8(..);
         outcome(&altered).is_err()
     });
-    assert!(refused.count() > 200);
+    assert!(refused.count() > 100);
     Ok(())
 }

@@ -45,7 +45,7 @@ fn malformed_attributes() {
             ("dense<> : tensor<2xi32>", "expected a number"),
             ("dense<\"0x0102\"> : tensor<3xi8>", "needs 3 int8 values, but the data holds 2"),
             ("dense<\"0x1\"> : tensor<3xi8>", "pairs of hex digits"),
-            ("dense<\"0x0101\"> : tensor<2xi1>", "2 booleans take 1 bytes"),
+            ("dense<\"0x010101\"> : tensor<2xi1>", "2 booleans take 1 bytes"),
             ("tensor<99999999999999999999xi8>", "too large"),
         ],
     );
