@@ -107,10 +107,11 @@ fn check(case: &Case) -> Result<(), Failed> {
             with_empty_state(|state| reimported(&export::model(entries, state, stage, TARGET)?, &cut));
         (format!("through {stage}"), module.and_then(|module| Variant::PLAIN.run(module, &inputs)))
     });
-    // StableHLO checks nothing, so a case without an answer may give any, as long as nothing panics.
+    // StableHLO checks nothing, so a case without an answer is only exported. It might not even end.
     let through_stablehlo = [false, true].into_iter().filter_map(|is_open| {
-        let outcome =
-            stablehlo::rerun(&module, &cut, &inputs, is_open).transpose().filter(|_| expected.is_some())?;
+        let exported = stablehlo::exported(&module, &cut, &inputs, is_open).transpose();
+        let exported = exported.filter(|_| expected.is_some())?;
+        let outcome = exported.and_then(|(module, inputs)| Variant::usual().run(module, &inputs));
         Some((format!("through StableHLO, {}", if is_open { "open" } else { "fixed" }), outcome))
     });
     for (variant, outcome) in runs.chain(through_text).chain(through_stablehlo) {

@@ -13,13 +13,14 @@ use tensor::{Result, Tensor};
 use super::{Case, TARGET, entry, imported, reimported, with_empty_state};
 use crate::variants::Variant;
 
-/// Its outputs after an export in which integers are constants, or `None` if it cannot be lowered.
-pub fn rerun(
+/// The module and the inputs that are left after an export in which integers are constants, or
+/// `None` if it cannot be lowered.
+pub fn exported(
     module: &Module,
     cut: &Cut,
     inputs: &[Tensor],
     has_open_batch: bool,
-) -> Result<Option<Vec<Tensor>>> {
+) -> Result<Option<(Module, Vec<Tensor>)>> {
     let (mut bindings, mut rest, mut fed) = (Bindings::default(), cut.clone(), Vec::new());
     rest.feeds.clear();
     for (at, (feed, x)) in cut.feeds.iter().zip(inputs).enumerate() {
@@ -35,7 +36,7 @@ pub fn rerun(
     }
     let entries = vec![entry(module.clone(), cut)];
     let (lowered, report) = with_empty_state(|state| export::stablehlo(entries, state, &bindings, TARGET))?;
-    report.check().ok().map(|()| Variant::usual().run(reimported(&lowered, &rest)?, &fed)).transpose()
+    report.check().ok().map(|()| Ok((reimported(&lowered, &rest)?, fed))).transpose()
 }
 
 pub fn trial(name: &str, case: &Case) -> Option<Trial> {

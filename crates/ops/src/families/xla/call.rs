@@ -108,6 +108,10 @@ pub fn distinct(axes: &[usize], rank: usize) -> Result<()> {
 pub fn numbers(b: &mut Builder, tensor: &View, len: usize) -> Result<Vec<Size>> {
     let fits = Size::product(b, &tensor.sizes)?.known().is_none_or(|count| count == len as i64);
     ensure!(fits && b.dtype(tensor.value).is_integer(), "expected {len} integers");
+    if len == 1 {
+        let scalar = tensor.cast(b, DType::I64)?.reshaped(b, Vec::new())?.whole(b)?;
+        return Ok(vec![settled(b, scalar)]);
+    }
     let vector = tensor.cast(b, DType::I64)?.reshaped(b, vec![Size::Known(len as i64)])?.whole(b)?;
     match b.folded(vector) {
         Some(known) => Ok(known.values::<i64>()?.iter().copied().map(Size::Known).collect()),

@@ -95,7 +95,10 @@ fn dot(b: &mut Builder, call: &Call, [left, right]: [Side; 2]) -> Result<Vec<Vie
     let mut terms = Vec::new();
     for (side, first_free) in [(&left, batch), (&right, batch + left.free.len())] {
         let x = side.x.cast(b, computed)?.completed(b)?;
-        let layout = Vec::from_iter(x.layout.iter().copied().filter(Option::is_some));
+        let mut layout = Vec::from_iter(x.layout.iter().copied().filter(Option::is_some));
+        // A single row stays a matrix.
+        let is_row = batch == 0 && terms.is_empty() && side.free.iter().all(|&axis| x.sizes[axis] == ONE);
+        layout.splice(0..0, side.free.first().filter(|_| is_row).map(|&axis| Some(axis)));
         let label = |axis: &usize| {
             let among =
                 |axes: &[usize], first: usize| Some(first + axes.iter().position(|other| other == axis)?);

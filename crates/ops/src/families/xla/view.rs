@@ -184,19 +184,21 @@ impl View {
         {
             return Ok(self.value);
         }
+        // A batch of one stays the first axis throughout, where passes look for it.
+        let kept = usize::from([&self.layout[..], wanted].iter().all(|layout| layout.first() == Some(&None)));
+        let units = |layout: &[Option<usize>]| {
+            Vec::from_iter((0..).zip(layout).skip(kept).filter_map(|(at, axis)| axis.is_none().then_some(at)))
+        };
         let (mut value, own) = (self.value, Vec::from_iter(self.layout.iter().flatten()));
-        let units =
-            Vec::from_iter((0..).zip(&self.layout).filter_map(|(at, axis)| axis.is_none().then_some(at)));
-        if !units.is_empty() {
-            value = b.op(Squeeze { squeeze_dims: units }, &[value])?;
+        if !units(&self.layout).is_empty() {
+            value = b.op(Squeeze { squeeze_dims: units(&self.layout) }, &[value])?;
         }
-        let order = Vec::from_iter(
-            wanted.iter().flatten().filter_map(|axis| own.iter().position(|own| *own == axis)),
-        );
+        let places = wanted.iter().flatten().filter_map(|axis| own.iter().position(|own| *own == axis));
+        let order = Vec::from_iter((0..kept).chain(places.map(|place| kept + place)));
         if !order.is_sorted() {
             value = transpose(b, value, order)?;
         }
-        for (at, _) in (0..).zip(wanted).filter(|(_, axis)| axis.is_none()) {
+        for at in units(wanted) {
             let axis = b.integer(at);
             value = b.op(ExpandDims {}, &[value, axis])?;
         }
