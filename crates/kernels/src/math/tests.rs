@@ -14,14 +14,13 @@ macro_rules! cases {
     };
 }
 
-const CASES: [Case; 12] = cases! {
+const CASES: [Case; 11] = cases! {
     exp: f64::exp, |_| 3.0;
     expm1: f64::exp_m1, |_| 3.0;
     log: f64::ln, |_| 2.0;
     log1p: f64::ln_1p, |_| 3.0;
     tanh: f64::tanh, |x| if x.abs() <= 0.25 { 1.0 } else { 6.0 };
     sigmoid: |x| 1.0 / (1.0 + (-x).exp()), |_| 4.0;
-    swish: |x| x * if x < -88.722835 { 0.0 } else { f64::from((1.0 / (1.0 + (-x).exp())) as f32) }, |_| 4.0;
     erf: libm::erf, |_| 8.0;
     erfc: libm::erfc, |x| 10.0 + x.clamp(0.0, 10.0).powi(2);
     round: f64::round_ties_even, |_| 0.0;
@@ -45,6 +44,17 @@ fn error_in_ulps(x: f32, actual: f32, exact: f64) -> f64 {
         f64::INFINITY
     } else {
         (f64::from(actual) - exact).abs() / f64::from(rounded.abs() - rounded.abs().next_down())
+    }
+}
+
+#[test]
+fn swish_has_the_bits_of_its_two_steps() {
+    let inputs = Vec::from_iter((0..=u32::MAX).step_by(10_007).map(f32::from_bits).filter(|x| !x.is_nan()));
+    for isa in Isa::available() {
+        let [fused, gates] = [slices::swish, slices::sigmoid].map(|function| apply(function, isa, &inputs));
+        for ((x, fused), gate) in inputs.iter().zip(fused).zip(gates) {
+            assert_eq!(fused.to_bits(), (x * gate).to_bits(), "swish({x:e}) on {isa}");
+        }
     }
 }
 
