@@ -75,7 +75,7 @@ fn spell(data: &mut OpData) -> Result<()> {
             by_default("is_stateless", true.write());
             data.name = data.name.replace("Stateless", "").into();
         }
-        "BatchFunction" | "_FusedConv2D" | "ParseExample" | "ParseExampleV2" => {
+        "BatchFunction" | "_FusedConv2D" | "ParseExample" | "ParseExampleV2" | "XlaVariadicReduceV2" => {
             let mut operands = derived::lengths(def.inputs, attributes, data.operands.len())?;
             // It has a last list, `host_args`, that only GPUs use.
             operands.extend((name == "_FusedConv2D").then_some(0));
