@@ -83,7 +83,7 @@ def test_the_generated_test_passes_on_another_instruction_set(tmp_path, signatur
 
 
 def test_the_cmake_example(tmp_path):
-    run("cmake", "-S", ROOT / "examples/cmake", "-B", tmp_path, f"-DFERROFLOW_ROOT={BUILT}")
+    run("cmake", "-S", ROOT / "examples/cmake", "-B", tmp_path, f"-DFERROFLOW_ROOT={BINARY.parent}")
     run("cmake", "--build", tmp_path)
     assert "100% tests passed" in run("ctest", cwd=tmp_path)
     assert (
