@@ -19,8 +19,10 @@ from ferroflow._errors import (
 )
 from ferroflow._model import Model, load
 from ferroflow._native import Function, TensorSpec, __version__
+from ferroflow.composites import Composite, raw_ops
 
 __all__ = [
+    "Composite",
     "DataLossError",
     "DeadlineExceededError",
     "Error",
@@ -37,4 +39,5 @@ __all__ = [
     "UnimplementedError",
     "__version__",
     "load",
+    "raw_ops",
 ]

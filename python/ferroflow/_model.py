@@ -1,13 +1,17 @@
+import importlib.util
 import os
 import warnings
-from collections.abc import Iterable, Iterator, Mapping
-from typing import Literal
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from types import SimpleNamespace
+from typing import Any, Literal
 
 from ferroflow import _native
 from ferroflow._errors import InvalidArgumentError, MissingFileError, NotFoundError
 from ferroflow._native import Function
+from ferroflow.composites import to_mlir
 
 Path = str | os.PathLike[str]
+Definition = Path | Callable[..., Any]
 Stage = Literal["tf-executor", "tf", "mlrt", "stablehlo"]
 
 
@@ -82,8 +86,23 @@ def _names(names: str | Iterable[str]) -> list[str]:
     return [names] if isinstance(names, str) else list(names)
 
 
-def _folders(folders: Path | Iterable[Path]) -> list[str]:
-    return list(map(os.fsdecode, [folders] if isinstance(folders, str | os.PathLike) else folders))
+def _paths(paths: Path | Iterable[Path]) -> list[str]:
+    return list(map(os.fsdecode, [paths] if isinstance(paths, str | os.PathLike) else paths))
+
+
+def _tensorflow(fallback: bool | Path) -> str | None:
+    """The library that was named, or else this interpreter's package, which is not imported."""
+    if not isinstance(fallback, bool):
+        return os.fsdecode(fallback)
+    package = importlib.util.find_spec("tensorflow")
+    return os.path.dirname(package.origin) if package and package.origin else None
+
+
+def _composites(given: Definition | Iterable[Definition]) -> list[tuple[str, str | None]]:
+    items = [given] if isinstance(given, str | os.PathLike) or callable(given) else list(given)
+    functions = [item for item in items if callable(item)]
+    files: list[tuple[str, str | None]] = [(os.fsdecode(item), None) for item in items if not callable(item)]
+    return [*files, ("composites", to_mlir(functions))] if functions else files
 
 
 def load(
@@ -94,6 +113,10 @@ def load(
     precision: Literal["f32", "bf16"] = "f32",
     allow_read: Path | Iterable[Path] = (),
     allow_write: Path | Iterable[Path] = (),
+    fallback: bool | Path = False,
+    op_libraries: Path | Iterable[Path] = (),
+    fallback_ops: str | Iterable[str] = (),
+    composites: Definition | Iterable[Definition] = (),
 ) -> Model:
     """Opens a SavedModel's folder, a folder of its numbered versions, a GraphDef (`.pb`, `.pbtxt`), `.mlir` or `.ffb`.
 
@@ -101,15 +124,28 @@ def load(
     `threads` is the most that one call uses. By default it is one for each core.
     With `precision="bf16"`, products round their operands to bfloat16 on CPUs where that is faster.
     The model's ops may read its own folder and those of `allow_read`, and write only those of `allow_write`.
+
+    With `fallback`, which may be a library's path, TensorFlow runs the ops that Ferroflow lacks, those of
+    `op_libraries` among them, and the `fallback_ops` (or `"all"`). Each of the three declares the model trusted.
+    `composites` are `.mlir` files, or functions with the decorator `Composite`.
     """
     path = os.fsdecode(path)
     if threads is not None and threads < 1:
         raise InvalidArgumentError(f"threads must be at least 1, or None for all cores; got {threads}")
-    allowed = _folders(allow_read), _folders(allow_write)
+    libraries, forced = _paths(op_libraries), [op for ops in _names(fallback_ops) for op in ops.split(",")]
+    settings = SimpleNamespace(
+        tags=None if tags is None else _names(tags),
+        threads=threads,
+        precision=precision,
+        allow_read=_paths(allow_read),
+        allow_write=_paths(allow_write),
+        fallback=(_tensorflow(fallback or True), libraries, forced)
+        if fallback or libraries or forced
+        else None,
+        composites=_composites(composites),
+    )
     try:
-        return Model(
-            path, _native.Model(path, None if tags is None else _names(tags), threads, precision, *allowed)
-        )
+        return Model(path, _native.Model(path, settings))
     except NotFoundError as error:
         if os.path.exists(path):
             raise

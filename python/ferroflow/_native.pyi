@@ -6,6 +6,8 @@ from numpy.typing import ArrayLike, NDArray
 
 __version__: str
 
+def op_ports(name: str) -> list[list[tuple[str, bool]]] | None: ...
+
 @final
 class TensorSpec:
     @property
@@ -30,15 +32,7 @@ class Function:
 
 @final
 class Model:
-    def __new__(
-        cls,
-        path: str,
-        tags: list[str] | None,
-        threads: int | None,
-        precision: str,
-        allow_read: list[str],
-        allow_write: list[str],
-    ) -> Model: ...
+    def __new__(cls, path: str, settings: object) -> Model: ...
     def precision(self) -> str: ...
     def tags(self) -> list[str]: ...
     def signature_names(self) -> list[str]: ...

@@ -22,6 +22,8 @@ pub struct Source {
     /// A folder that the model's ops may write and read
     #[arg(long, value_name = "DIR")]
     pub allow_write: Vec<PathBuf>,
+    #[command(flatten)]
+    pub extensions: server::Extensions,
 }
 
 impl Source {
@@ -36,6 +38,7 @@ impl Source {
         options.tags = self.tags.as_deref().map(split);
         options.checkpoint = self.checkpoint.clone();
         (options.allow_read, options.allow_write) = (self.allow_read.clone(), self.allow_write.clone());
+        self.extensions.apply(&mut options)?;
         Model::load_with(&self.path, &options)
     }
 }

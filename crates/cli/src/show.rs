@@ -22,6 +22,7 @@ struct Entry {
     outputs: Vec<TensorSpec>,
     /// An error if it cannot be imported at all.
     unsupported: Result<Vec<Unsupported>>,
+    delegated: Vec<Unsupported>,
 }
 
 impl Entry {
@@ -30,14 +31,20 @@ impl Entry {
         let function = selection.function(model, &model.placeholders());
         let specs = |side: fn(&Function) -> &[TensorSpec]| function.as_ref().map_or(&[][..], side).to_vec();
         let (inputs, outputs) = (specs(Function::inputs), specs(Function::outputs));
-        let unsupported = function.and_then(|function| function.unsupported());
-        Self { signature: selection.signature, inputs, outputs, unsupported }
+        let mut delegated = Vec::new();
+        let unsupported = function.and_then(|function| {
+            let unsupported = function.unsupported()?;
+            delegated = if unsupported.is_empty() { function.delegated()? } else { Vec::new() };
+            Ok(unsupported)
+        });
+        Self { signature: selection.signature, inputs, outputs, unsupported, delegated }
     }
 
     /// A command line that runs it, if it can be run.
     fn command(&self, source: &Source) -> Option<String> {
         self.unsupported.as_ref().ok().filter(|ops| ops.is_empty())?;
         let mut words = vec!["ferroflow".into(), "run".into(), source.path.display().to_string()];
+        words.extend(source.extensions.words());
         let mut flag = |name: &str, value: String| words.extend([name.into(), value]);
         source.tags.iter().for_each(|tags| flag("--tags", tags.clone()));
         self.signature.iter().for_each(|name| flag("--signature", name.clone()));
@@ -61,6 +68,7 @@ impl Entry {
             "inputs": specs(&self.inputs),
             "outputs": specs(&self.outputs),
             "unsupported": self.unsupported.iter().flatten().map(op).collect::<Value>(),
+            "delegated": self.delegated.iter().map(op).collect::<Value>(),
             "error": self.unsupported.as_ref().err().map(ToString::to_string),
             "command": self.command(source),
         })
@@ -87,6 +95,9 @@ impl Entry {
             })),
             Err(error) => lines.push(format!("  cannot run: {error}")),
         }
+        lines.extend(self.delegated.iter().map(|Unsupported { op, count, example_node, .. }| {
+            format!("  delegated op {op}: {count} x, as in {example_node:?}")
+        }));
         lines.extend(self.command(source).map(|command| format!("  $ {command}")));
         lines
     }

@@ -14,6 +14,21 @@ pub fn ops_in(module: &Module, block: Block) -> Vec<Op> {
     ops
 }
 
+pub fn node_name(module: &Module, op: Op) -> String {
+    match &module[op].location {
+        Location::Node { name, .. } => name.to_string(),
+        other => other.to_string(),
+    }
+}
+
+/// The blocks of all functions, and those within them.
+pub fn blocks_in_functions(module: &Module) -> Vec<Block> {
+    let ops = function_ops(module)
+        .into_iter()
+        .flat_map(|function| [vec![function], ops_in(module, module[function].regions[0])].concat());
+    ops.flat_map(|op| module[op].regions.clone()).collect()
+}
+
 pub fn function_ops(module: &Module) -> Vec<Op> {
     module.functions().map(|(_, function)| function).collect()
 }

@@ -5,6 +5,7 @@ mod derived;
 mod edit;
 mod emit;
 pub mod export;
+pub mod extend;
 mod hint;
 pub mod import;
 pub mod legalize;
@@ -13,6 +14,7 @@ mod order;
 pub mod passes;
 pub mod pipeline;
 mod schedule;
+pub mod tfr;
 pub mod tfrt;
 
 pub use emit::Weights;

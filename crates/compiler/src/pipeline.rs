@@ -22,8 +22,15 @@ pub const NORMALIZE: &[&str] = &[
 ];
 
 /// From there to primitives and constants.
-pub const LOWER: &[&str] =
-    &["tf-convert-ref-variables", "expand", "forward-invariants", "dce", "freeze-variables", "dce"];
+pub const LOWER: &[&str] = &[
+    "delegate",
+    "tf-convert-ref-variables",
+    "expand",
+    "forward-invariants",
+    "dce",
+    "freeze-variables",
+    "dce",
+];
 
 /// These change only the speed, and the rounding of floats.
 pub const OPTIMIZE: &[&str] = &[

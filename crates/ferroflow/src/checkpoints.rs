@@ -29,7 +29,7 @@ impl Source {
     }
 
     /// A module's initializers, which run before anything else does.
-    fn initializers(&self) -> Result<&[Cut]> {
+    pub fn initializers(&self) -> Result<&[Cut]> {
         Ok(if let FrontEnd::Module(stored) = self.front_end()? { &stored.initializers } else { &[] })
     }
 
@@ -93,7 +93,7 @@ impl Source {
         let Some(Ok(names)) = self.saved_model().map(|model| import::resources(&model.graph, cut)) else {
             return Ok(());
         };
-        for name in &names {
+        for name in names.difference(&self.foreign_resources()) {
             if let Some(Origin::Checkpoint { .. }) = self.state.loading.origins.get(name) {
                 self.state.resources.variable(name).read()?;
             }
@@ -130,6 +130,7 @@ impl Source {
 
     /// Nothing changes unless all of the restore op succeeds.
     pub fn restore_variables(&self, prefix: &Path) -> Result<()> {
+        self.check_state_is_ours()?;
         let (cut, restored) = self.state.loading.restore().ok_or_else(no_saver)?;
         let sandbox =
             self.state.sandbox(self.state.files.with_checkpoint(Arc::new(Checkpoint::open(prefix)?)));
@@ -174,7 +175,9 @@ impl Source {
             Access::Read => Ok(resources.variable(name).peek()?.map_or(Assumed::Nothing, Assumed::Value)),
             Access::Write => Ok(Assumed::Nothing),
         };
-        let (mut module, cx) = (front_end.import(cut)?, Context::new(self.target, &assume_variable));
+        let cx =
+            Context { extensions: Some(&self.extensions), ..Context::new(self.target, &assume_variable) };
+        let mut module = self.expand(front_end.import(cut)?)?;
         passes::run(&mut module, &[pipeline::NORMALIZE, pipeline::LOWER].concat(), &cx)?;
         let prefix = Tensor::from_strings(&[], [prefix.as_os_str().as_encoded_bytes()])?;
         let executable = pipeline::load(module, import::MAIN, &cx, &Weights::default(), resources)?;

@@ -72,6 +72,15 @@ impl Model {
             FailedPrecondition,
             "a model at stage {stage} has no stable form: compile the one that it came from"
         );
+        for (name, function) in &interface.signatures {
+            let foreign = self.source.foreign_ops(&function.declared_cut()?)?.concat();
+            let ops = crate::quoted(foreign.iter().map(|op| &*op.op));
+            ensure!(
+                foreign.is_empty(),
+                FailedPrecondition,
+                "a bundle stands alone, but signature {name:?} needs foreign kernels for {ops}"
+            );
+        }
         let target = Target { threads: Threads::new(PLANNED_THREADS), ..self.target() };
         let mut writer = Writer::new(target.isa, self.tags());
         let signatures =

@@ -101,12 +101,14 @@ impl Model {
             let entry = function.entry(name, source);
             entries.push(entry.map_err(|error| error.at(format_args!("signature {name:?}")))?);
         }
+        source.check_state_is_ours()?;
         body(
             entries,
             &export::State {
                 resources: &source.state.resources,
                 files: &source.state.files,
                 assets: source.assets(),
+                extensions: &source.extensions,
             },
         )
     }

@@ -125,7 +125,16 @@ impl Function {
 
     /// Every op that the function or the loading of its tables and variables needs, and Ferroflow lacks.
     pub fn unsupported(&self) -> Result<Vec<Unsupported>> {
-        self.inner.source.unsupported(&self.cut(&self.declared_shapes())?)
+        self.inner.source.unsupported(&self.declared_cut()?)
+    }
+
+    /// The ops that TensorFlow runs, through [`Options::fallback`](crate::Options::fallback).
+    pub fn delegated(&self) -> Result<Vec<Unsupported>> {
+        self.inner.source.foreign_ops(&self.declared_cut()?).map(|[delegated, _]| delegated)
+    }
+
+    pub(crate) fn declared_cut(&self) -> Result<Cut> {
+        self.cut(&self.declared_shapes())
     }
 
     /// Compiles for the declared shapes now, so that the first call is fast. An input of unknown rank leaves
@@ -153,7 +162,7 @@ impl Function {
     }
 
     pub(crate) fn read_resources(&self) -> Result<()> {
-        self.cut(&self.declared_shapes()).map_or(Ok(()), |cut| self.inner.source.read_resources(&cut))
+        self.declared_cut().map_or(Ok(()), |cut| self.inner.source.read_resources(&cut))
     }
 
     /// Runs the function on inputs by name.

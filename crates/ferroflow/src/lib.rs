@@ -15,8 +15,11 @@
 mod bundled;
 mod checkpoints;
 mod compile;
+mod custom;
 mod exec;
 mod export;
+mod extensions;
+mod fallback;
 mod function;
 pub mod mlir;
 mod model;
@@ -31,8 +34,11 @@ mod tfcompile;
 pub use compile::{Interface, Variable};
 pub use compiler::export::{Bindings, Stage};
 pub use compiler::import::Unsupported;
+pub use custom::{CustomKernel, CustomOp, Node, Port};
 pub use exec::{ExecOptions, exec};
 pub use export::StableHlo;
+pub use extensions::Composites;
+pub use fallback::Fallback;
 pub use function::{Function, TensorSpec};
 pub use model::{BundleInfo, Model, Options, Size};
 pub use ops::families::tfrt::Event;
@@ -45,6 +51,15 @@ pub fn supported_ops() -> Vec<&'static str> {
     let mut names: Vec<_> = ops::all().filter_map(|op| op.name.strip_prefix("tf.")).collect();
     names.sort_unstable();
     names
+}
+
+/// The names of the inputs and of the outputs of one of those ops, each with whether it is a list.
+pub fn op_ports(name: &str) -> Option<[Vec<(&'static str, bool)>; 2]> {
+    let op = ops::find(&format!("tf.{name}"))?;
+    Some(
+        [op.inputs, op.outputs]
+            .map(|args| args.iter().map(|arg| (arg.name, arg.count != ops::Count::One)).collect()),
+    )
 }
 
 /// A list for an error message: `"a", "b"`, or `none`.

@@ -11,7 +11,7 @@ use tensor::{Result, bail, ensure};
 use walkdir::WalkDir;
 
 use crate::source::{Program, Source};
-use crate::{Function, Precision, TensorSpec, quoted};
+use crate::{Composites, CustomOp, Fallback, Function, Precision, TensorSpec, quoted};
 
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
@@ -32,6 +32,10 @@ pub struct Options {
     /// The prefix of a checkpoint that gives the variables their values. In a GraphDef each takes the tensor that
     /// has its node's name, and the checkpoint may have the V1 format.
     pub checkpoint: Option<PathBuf>,
+    /// Without it, TensorFlow is never loaded.
+    pub fallback: Option<Fallback>,
+    pub composites: Vec<Composites>,
+    pub custom_ops: Vec<Arc<dyn CustomOp>>,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -89,6 +93,7 @@ impl Model {
                 .map(|(name, signature)| (name.clone(), function(signature, Some(name.clone()))))
                 .collect(),
         };
+        source.place_resources(signatures.values().filter_map(|function| function.declared_cut().ok()));
         match (&options.checkpoint, &source.program) {
             (Some(prefix), Program::GraphDef(graph)) => source.restore_by_name(graph, prefix)?,
             (Some(prefix), _) => source.restore_variables(prefix)?,

@@ -48,7 +48,10 @@ impl Plans {
 
     pub fn are_read_only(&self) -> bool {
         let list = self.list.load();
-        !list.is_empty() && list.iter().all(|plan| plan.premises.access != Some(Access::Write))
+        !list.is_empty()
+            && list
+                .iter()
+                .all(|plan| plan.premises.access != Some(Access::Write) && !plan.premises.has_foreign_state)
     }
 
     /// Compiles a plan for `guard`, unless there is one.

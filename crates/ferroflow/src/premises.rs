@@ -28,6 +28,8 @@ struct Premise {
 pub struct Premises {
     /// What the plan does with the variables that it has not frozen.
     pub access: Option<Access>,
+    /// Whether it runs a stateful op of TensorFlow's or of the user's, which may write anything of theirs.
+    pub has_foreign_state: bool,
     premises: Vec<Premise>,
     restores: u64,
     /// The model's count of changes when the premises were last found to hold.

@@ -135,8 +135,7 @@ fn summarize(events: &[&Event], time: Duration) -> KernelProfile {
             .source
             .kernel
             .as_ref()
-            .and_then(|spec| spec.name.split_once('.'))
-            .map_or("", |name| name.1)
+            .map_or("", |spec| spec.name.trim_start_matches("tf.").trim_start_matches("ff."))
             .into(),
         nodes: last.source.location.clone(),
         shape: last.results.first().map(|(_, shape)| shape.to_vec()).unwrap_or_default(),

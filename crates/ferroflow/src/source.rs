@@ -7,6 +7,7 @@ use std::sync::Arc;
 use arc_swap::ArcSwap;
 use bundle::Bundle;
 use compiler::export::Stage;
+use compiler::extend::Extensions;
 use compiler::import::{Cut, FrontEnd, Stored};
 use compiler::passes::{Access, Context};
 use compiler::{Weights, pipeline};
@@ -28,6 +29,7 @@ pub struct Source {
     pub target: Target,
     pub precision: Precision,
     pub state: State,
+    pub extensions: Extensions,
     weights: ArcSwap<Weights>,
 }
 
@@ -38,10 +40,20 @@ pub enum Program {
     Bundle(Box<Bundled>),
 }
 
+impl Program {
+    fn graph(&self) -> Option<&Graph> {
+        match self {
+            Self::SavedModel(model) => Some(&model.graph),
+            Self::GraphDef(graph) => Some(graph),
+            Self::Module(_) | Self::Bundle(_) => None,
+        }
+    }
+}
+
 impl Source {
     pub fn open(path: &Path, options: &Options) -> Result<Self> {
         let target = Target { isa: Isa::selected()?, threads: Threads::new(options.threads) };
-        let (program, path) = match formats::locate(path)? {
+        let (mut program, path) = match formats::locate(path)? {
             ModelPath::SavedModel(folder) => {
                 (Program::SavedModel(SavedModel::open(&folder, options.tags.as_deref())?.into()), folder)
             }
@@ -63,8 +75,16 @@ impl Source {
         }
         options.allow_read.iter().try_for_each(|folder| files.allow_read(folder))?;
         options.allow_write.iter().try_for_each(|folder| files.allow_write(folder))?;
+        let extensions = crate::extensions::gather(options, program.graph(), target.threads.limit())?;
+        match &mut program {
+            Program::SavedModel(model) => model.graph.declared = extensions.declared.clone(),
+            Program::GraphDef(graph) => graph.declared = extensions.declared.clone(),
+            Program::Module(stored) => stored.declared = extensions.declared.clone(),
+            Program::Bundle(_) => {}
+        }
         Ok(Self {
-            state: State::new(&program, files, options.in_memory)?,
+            state: State::new(&program, files, extensions.providers.clone(), options.in_memory)?,
+            extensions,
             path,
             program,
             target,
@@ -82,11 +102,7 @@ impl Source {
     }
 
     pub fn graph(&self) -> Option<&Graph> {
-        if let Program::GraphDef(graph) = &self.program {
-            Some(graph)
-        } else {
-            self.saved_model().map(|model| &model.graph)
-        }
+        self.program.graph()
     }
 
     pub fn front_end(&self) -> Result<FrontEnd<'_>> {
@@ -108,7 +124,7 @@ impl Source {
     }
 
     pub fn import(&self, cut: &Cut) -> Result<ir::Module> {
-        self.front_end()?.import(&self.own_cut(cut)?)
+        self.expand(self.front_end()?.import(&self.own_cut(cut)?)?)
     }
 
     /// How far the model had been compiled when it was stored.
@@ -135,6 +151,7 @@ impl Source {
     pub fn compile(&self, cut: &Cut, before: Option<&Premises>) -> Result<(Executable, Premises)> {
         if let Program::Bundle(bundled) = &self.program
             && self.precision == Precision::F32
+            && !self.extensions.has_kernels()
             && let Some(executable) = bundled.stored_plan(cut, &self.state.resources)?
         {
             return self.load_for(cut).map(|()| (executable, Premises::new(&self.state, None)));
@@ -148,10 +165,12 @@ impl Source {
         }
         let mut premises = Premises::new(&self.state, before);
         premises.access = cut.feeds.iter().any(|feed| feed.dtype.holds_objects()).then_some(Access::Write);
+        premises.has_foreign_state = self.has_foreign_state(cut)?;
         let premises = RefCell::new(premises);
         let assume_variable = |name: &str, access| premises.borrow_mut().assume(&self.state, name, access);
         let cx = Context {
             bf16: self.precision == Precision::Bf16,
+            extensions: Some(&self.extensions),
             ..Context::new(self.target, &assume_variable)
         };
         let executable = pipeline::compile(module, &cx, &self.weights.load_full(), &self.state.resources)?;

@@ -7,6 +7,7 @@ use compiler::import::{Loading, Origin};
 use compiler::passes::Access;
 use formats::{Checkpoint, Files};
 use hashbrown::HashSet;
+use ops::families::foreign::Providers;
 use ops::families::state::files;
 use runtime::Resources;
 use tensor::{Code, Result};
@@ -18,6 +19,7 @@ pub struct State {
     pub resources: Resources,
     pub loading: Loading,
     pub files: Files,
+    providers: Providers,
     /// The resources whose part of the restore op and the init op has yet to run, or a module's initializers.
     pub pending: Mutex<HashSet<String>>,
     /// How often resources have been replaced under the plans that were bound to them.
@@ -37,7 +39,7 @@ impl State {
     pub const BUNDLE: &str = "";
 
     /// Reads the checkpoint's index, and no tensor.
-    pub fn new(program: &Program, mut files: Files, in_memory: bool) -> Result<Self> {
+    pub fn new(program: &Program, mut files: Files, providers: Providers, in_memory: bool) -> Result<Self> {
         let mut state = Self::default();
         if let Program::Module(stored) = program {
             for (name, value) in &stored.variables {
@@ -66,7 +68,8 @@ impl State {
             state.pending = state.defer(checkpoint.as_ref()).into();
         }
         files::allow(&state.resources, files.clone());
-        Ok(Self { files, ..state })
+        providers.attach(&state.resources);
+        Ok(Self { files, providers, ..state })
     }
 
     /// Tells each variable where to fetch its value, and returns the resources for which that is not enough.
@@ -102,6 +105,7 @@ impl State {
     pub fn sandbox(&self, files: Files) -> Resources {
         let resources = self.resources.sibling();
         files::allow(&resources, files);
+        self.providers.attach(&resources);
         resources
     }
 

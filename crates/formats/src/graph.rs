@@ -2,14 +2,17 @@
 
 use std::collections::HashMap;
 use std::path::Path;
-use std::sync::OnceLock;
+use std::sync::{Arc, OnceLock};
 
 use bytes::Bytes;
 use tensor::{Result, ensure, error};
 
 use crate::proto::attr_value::Value;
-use crate::proto::{self, FunctionDef, FunctionName, GraphDef, NodeDef};
+use crate::proto::{self, FunctionDef, FunctionName, GraphDef, NodeDef, OpDef};
 use crate::text;
+
+/// Ops that the user has supplied, by name.
+pub type Declarations = Arc<HashMap<String, OpDef>>;
 
 /// A graph's nodes, in the file's order, and its functions, each decoded when it is first asked for.
 #[derive(Debug)]
@@ -17,6 +20,7 @@ pub struct Graph {
     pub nodes: Vec<NodeDef>,
     /// The GraphDef version of the TensorFlow that wrote it.
     pub producer: i32,
+    pub declared: Declarations,
     functions: HashMap<String, (Bytes, OnceLock<Result<FunctionDef>>)>,
     /// For each function that is meant for another device, the one that implements the same API on a CPU.
     cpu_twins: HashMap<String, Bytes>,
@@ -30,6 +34,7 @@ impl Graph {
         Self {
             nodes,
             producer,
+            declared: Arc::default(),
             functions: functions.into_iter().map(entry).collect(),
             cpu_twins: HashMap::new(),
         }
@@ -70,11 +75,22 @@ impl Graph {
         }
         let twins = elsewhere.into_iter().filter_map(|(name, api)| Some((name, on_cpu.get(&api)?.clone())));
         let producer = graph.versions.unwrap_or_default().producer;
-        Ok(Self { nodes: graph.node, producer, functions, cpu_twins: twins.collect() })
+        Ok(Self {
+            nodes: graph.node,
+            producer,
+            declared: Arc::default(),
+            functions,
+            cpu_twins: twins.collect(),
+        })
     }
 
     pub fn function_count(&self) -> usize {
         self.functions.len()
+    }
+
+    /// Each FunctionDef, as the file has it.
+    pub fn encoded_functions(&self) -> Vec<Bytes> {
+        self.functions.values().map(|(bytes, _)| bytes.clone()).collect()
     }
 
     pub fn has_function(&self, name: &str) -> bool {

@@ -23,7 +23,7 @@ pub use access::Files;
 pub use checkpoint::{Checkpoint, read_v1_checkpoint};
 pub use convert::convert;
 pub use files::{ReadScope, open, read, read_text, stream_atomically, without_bom, write_atomically};
-pub use graph::Graph;
+pub use graph::{Declarations, Graph};
 pub use locate::{BUNDLE_MAGIC, ModelPath, holds_model, locate};
 pub use records::read_records;
 pub use saved_model::{Asset, SavedModel, Saver, Signature, TensorInfo};

@@ -13,7 +13,7 @@ mod types;
 mod verify;
 
 pub use attribute::{Attribute, Attributes};
-pub use dialects::{mlrt, tf_executor, tf_mlrt, tfrt};
+pub use dialects::{mlrt, tf_executor, tf_mlrt, tfr, tfrt};
 pub use module::{Block, BlockData, Location, Module, Op, OpData, Origin, Value, ValueData};
 pub use parse::{parse, read, read_sections, with_source_line};
 pub use print::Style;

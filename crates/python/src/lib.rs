@@ -8,7 +8,7 @@ mod signals;
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
 
-use ferroflow::{Error, Options};
+use ferroflow::{Composites, Error, Fallback, Options};
 use pyo3::prelude::*;
 
 use crate::function::Function;
@@ -24,26 +24,52 @@ fn raise(error: Error) -> PyErr {
     })
 }
 
+/// The arguments of `load`, as the attributes of an object.
+#[derive(FromPyObject)]
+struct Settings {
+    tags: Option<Vec<String>>,
+    threads: Option<NonZeroUsize>,
+    precision: String,
+    allow_read: Vec<PathBuf>,
+    allow_write: Vec<PathBuf>,
+    /// The library, the libraries of custom ops, and the ops that are forced.
+    fallback: Option<(Option<PathBuf>, Vec<PathBuf>, Vec<String>)>,
+    /// Each a file, or else the name of the text that follows.
+    composites: Vec<(PathBuf, Option<String>)>,
+}
+
+impl Settings {
+    fn options(self) -> ferroflow::Result<Options> {
+        let mut options = Options::default();
+        (options.tags, options.threads, options.precision) =
+            (self.tags, self.threads, self.precision.parse()?);
+        (options.allow_read, options.allow_write) = (self.allow_read, self.allow_write);
+        if let Some(parts) = self.fallback {
+            let fallback = options.fallback.insert(Fallback::default());
+            (fallback.library, fallback.op_libraries, fallback.ops) = parts;
+        }
+        for (path, text) in self.composites {
+            let parse = |text: String| Composites::parse(&text, &path.to_string_lossy());
+            options.composites.push(text.map_or_else(|| Composites::read(&path), parse)?);
+        }
+        Ok(options)
+    }
+}
+
+/// The inputs and the outputs of one of our ops, each with whether it is a list.
+#[pyfunction]
+fn op_ports(name: &str) -> Option<[Vec<(&'static str, bool)>; 2]> {
+    ferroflow::op_ports(name)
+}
+
 #[pyclass(frozen, module = "ferroflow._native")]
 struct Model(ferroflow::Model);
 
 #[pymethods]
 impl Model {
     #[new]
-    fn new(
-        py: Python,
-        path: PathBuf,
-        tags: Option<Vec<String>>,
-        threads: Option<NonZeroUsize>,
-        precision: &str,
-        allow_read: Vec<PathBuf>,
-        allow_write: Vec<PathBuf>,
-    ) -> PyResult<Self> {
-        let mut options = Options::default();
-        (options.tags, options.threads) = (tags, threads);
-        options.precision = precision.parse().map_err(raise)?;
-        (options.allow_read, options.allow_write) = (allow_read, allow_write);
-        py.detach(|| ferroflow::Model::load_with(path, &options)).map(Self).map_err(raise)
+    fn new(py: Python, path: PathBuf, settings: Settings) -> PyResult<Self> {
+        py.detach(|| ferroflow::Model::load_with(path, &settings.options()?)).map(Self).map_err(raise)
     }
 
     fn precision(&self) -> String {
@@ -120,6 +146,7 @@ impl Model {
 #[pymodule(name = "_native", gil_used = true)]
 fn native(module: &Bound<PyModule>) -> PyResult<()> {
     module.add("__version__", env!("CARGO_PKG_VERSION"))?;
+    module.add_function(wrap_pyfunction!(op_ports, module)?)?;
     module.add_class::<Model>()?;
     module.add_class::<Function>()?;
     module.add_class::<function::TensorSpec>()

@@ -25,6 +25,7 @@ use std::sync::atomic::AtomicBool;
 
 use tokio::sync::Semaphore;
 
+pub use flags::extensions::Extensions;
 pub use flags::upstream::{UPSTREAM_NAME, run_as_upstream};
 pub use flags::{Args, serve};
 

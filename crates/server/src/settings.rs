@@ -80,6 +80,7 @@ impl Settings {
         options.threads = threads.try_into().ok().and_then(NonZeroUsize::new);
         (options.allow_read, options.allow_write) = (flags.allow_read.clone(), flags.allow_write.clone());
         (options.precision, options.in_memory) = (flags.precision, true);
+        flags.extensions.apply(&mut options)?;
 
         let iterations = session.model_warmup_options.and_then(|warmup| warmup.num_request_iterations);
         if let Some(parameters) = &session.batching_parameters {

@@ -24,6 +24,28 @@ pub enum Code {
     DataLoss = 15,
 }
 
+impl Code {
+    /// The code that another library means by this number, or `Unknown` if we have none like it.
+    pub fn from_number(number: i32) -> Self {
+        use Code::*;
+        let all = [
+            Cancelled,
+            InvalidArgument,
+            DeadlineExceeded,
+            NotFound,
+            PermissionDenied,
+            ResourceExhausted,
+            FailedPrecondition,
+            OutOfRange,
+            Unimplemented,
+            Internal,
+            Unavailable,
+            DataLoss,
+        ];
+        all.into_iter().find(|&code| code as i32 == number).unwrap_or(Unknown)
+    }
+}
+
 /// A status code and a message that names the cause.
 #[derive(Clone, Debug)]
 pub struct Error(Box<(Code, String)>);

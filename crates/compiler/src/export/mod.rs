@@ -24,6 +24,7 @@ use self::assets::Assets;
 pub use self::stablehlo::{Bindings, stablehlo};
 use crate::conventions::*;
 use crate::edit::{Linker, free_name, symbols};
+use crate::extend::Extensions;
 use crate::import::MAIN;
 use crate::passes::{self, Access, Assumed, Context};
 use crate::pipeline::{LOWER, NORMALIZE, OPTIMIZE, SCHEDULE};
@@ -92,6 +93,7 @@ pub struct State<'a> {
     pub files: &'a Files,
     /// The paths by which the model reads its assets.
     pub assets: Vec<PathBuf>,
+    pub extensions: &'a Extensions,
 }
 
 /// A module at `stage` that holds all that the entries need.
@@ -116,7 +118,7 @@ fn build(
         let value = (access == Access::Read).then(|| state.resources.variable(name).peek()).transpose()?;
         value.flatten().map_or(Ok(Assumed::Nothing), |value| assets.relocate(value).map(Assumed::Value))
     };
-    let cx = Context::new(target, &assume_variable);
+    let cx = Context { extensions: Some(state.extensions), ..Context::new(target, &assume_variable) };
     let run = |module: &mut Module, names: &[&[&str]]| passes::run(module, &names.concat(), &cx);
     match stage {
         Stage::TfExecutor => {}

@@ -14,6 +14,7 @@ use super::reach::{Body, Reach, callees};
 use super::scope::{Port, Source, control_inputs, data_inputs, signature};
 use super::{Cut, MAIN, at, attributes, dataflow, declaration, loading};
 use crate::derived;
+use crate::extend::declared;
 
 pub(super) fn module(graph: &Graph, cut: &Cut, reach: &Reach) -> Result<Module> {
     if let Some(name) = reach.recursive {
@@ -175,8 +176,8 @@ impl<'a, 'g> Function<'a, 'g> {
 
     /// The name, the attributes and the result types of a node's op.
     fn translate(&self, node: &NodeDef, operands: &[DType]) -> Result<(Name, Attributes, Vec<Type>)> {
-        let (op, mut attributes) = match declaration(node) {
-            Some(op) => (op, attributes::convert(self.graph, &node.attr)?),
+        let (op, mut attributes) = match declaration(self.graph, node) {
+            Some(op) => (op, self.attributes_of(node)?),
             None => (&LegacyCall::DEF, self.call_attributes(&node.op)?),
         };
         let results = op.result_types(&attributes, operands)?;
@@ -209,12 +210,22 @@ impl<'a, 'g> Function<'a, 'g> {
             }
         }
         let function = self.body.scope.function.map(|(_, signature)| &*signature.name);
-        if let Some([container, shared_name]) = loading::shared_name(node, function)? {
+        if let Some([container, shared_name]) = loading::shared_name(self.graph, node, function)? {
             attributes.set("container", Attribute::string(container));
             attributes.set("shared_name", Attribute::string(shared_name));
         }
         let types = results.into_iter().map(|dtype| result_type(dtype, &attributes)).collect();
         Ok((Name::new_static(op.name), attributes, types))
+    }
+
+    /// Our own ops know their defaults, and those that the user supplies get theirs here.
+    fn attributes_of(&self, node: &NodeDef) -> Result<Attributes> {
+        match self.graph.declared.get(&node.op) {
+            Some(op) => {
+                attributes::convert(self.graph, &[declared::defaults(op), node.attr.clone()].concat())
+            }
+            None => attributes::convert(self.graph, &node.attr),
+        }
     }
 
     fn call_attributes(&self, function: &str) -> Result<Attributes> {
@@ -283,14 +294,15 @@ fn plain(name: &'static str, operands: &[Value], location: &Location) -> OpData 
 /// Where an output stands among all those of its node.
 fn position(graph: &Graph, node: &NodeDef, attributes: &Attributes, port: Port) -> Result<Option<usize>> {
     let Some(name) = port.name else { return Ok(Some(port.index)) };
-    let Some(op) = declaration(node) else {
+    let Some(op) = declaration(graph, node) else {
         let outputs = &signature(graph, &node.op)?.output_arg;
         return Ok(outputs.iter().position(|output| output.name == name && port.index == 0));
     };
     let mut start = 0;
     for output in op.outputs {
         let len = output.len(attributes)?.unwrap_or_default();
-        if output.name == name {
+        // A composite that is written in MLIR may leave its only result without a name.
+        if output.name == name || output.name.is_empty() && op.outputs.len() == 1 {
             return Ok((port.index < len).then(|| start + port.index));
         }
         start += len;

@@ -45,7 +45,7 @@ pub fn sinks(graph: &Graph) -> Vec<String> {
     let is_sink = |node: &&NodeDef| {
         !used.contains(&*node.name)
             && data_inputs(node).next().is_some()
-            && declaration(node).is_none_or(|op| !op.outputs.is_empty())
+            && declaration(graph, node).is_none_or(|op| !op.outputs.is_empty())
     };
     graph.nodes.iter().filter(is_sink).map(|node| format!("{}:0", node.name)).collect()
 }
@@ -66,7 +66,9 @@ impl<'a, 'g> Types<'a, 'g> {
         // No path without a cycle is longer.
         for _ in self.scope.nodes {
             let node = &self.scope.nodes[index];
-            let Some(op) = declaration(node) else { return self.undeclared(node, port).map_err(at(node)) };
+            let Some(op) = declaration(self.graph, node) else {
+                return self.undeclared(node, port).map_err(at(node));
+            };
             let attributes = self.signature_attributes(node, op)?;
             let mut outputs = Vec::new();
             for output in op.outputs {
@@ -107,7 +109,7 @@ impl<'a, 'g> Types<'a, 'g> {
             |input| self.scope.output(input).is_ok_and(|(n, p)| (n, p.index) == (producer, port.index));
         self.scope.nodes.iter().find_map(|node| {
             let position = data_inputs(node).position(is_it)?;
-            let op = declaration(node)?;
+            let op = declaration(self.graph, node)?;
             let attributes = self.signature_attributes(node, op).ok()?;
             let inputs = op.inputs_of(&attributes, data_inputs(node).count()).ok()?;
             let first = inputs.iter().position(|input| input.name == inputs[position].name)?;

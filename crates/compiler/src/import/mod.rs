@@ -74,7 +74,9 @@ fn check_runnable(unsupported: &[Unsupported], unfed: &[String]) -> Result<()> {
             1 => format!("{op} (node {example_node:?})"),
             _ => format!("{op} ({count} nodes, such as {example_node:?})"),
         });
-        bail!(Unimplemented, "these ops are not supported: {}", Vec::from_iter(list).join(", "));
+        let advice = "TensorFlow can run them (--fallback, --op-library), other ops can stand for them \
+            (--composites), or a kernel of your own (CustomOp, in Rust)";
+        bail!(Unimplemented, "these ops are not supported: {}. {advice}", Vec::from_iter(list).join(", "));
     }
     ensure!(unfed.is_empty(), "the outputs need placeholders that are not fed: {unfed:?}");
     Ok(())
@@ -92,7 +94,8 @@ pub fn unsupported(graph: &Graph, cut: &Cut) -> Result<Vec<Unsupported>> {
 pub fn variables(graph: &Graph) -> Result<Vec<(String, String)>> {
     let nodes =
         graph.nodes.iter().filter(|node| matches!(&*node.op, "VarHandleOp" | "VariableV2" | "Variable"));
-    let named = nodes.map(|node| Ok(loading::resource(node, None)?.map(|name| (node.name.clone(), name))));
+    let named =
+        nodes.map(|node| Ok(loading::resource(graph, node, None)?.map(|name| (node.name.clone(), name))));
     named.filter_map(Result::transpose).collect()
 }
 
@@ -101,13 +104,15 @@ pub fn resources(graph: &Graph, cut: &Cut) -> Result<BTreeSet<String>> {
     let (reach, mut names) = (Reach::new(graph, cut)?, BTreeSet::new());
     for body in [&reach.main].into_iter().chain(&reach.functions) {
         let function = body.scope.function.map(|(_, signature)| &*signature.name);
-        body.nodes().try_for_each(|node| loading::resource(node, function).map(|name| names.extend(name)))?;
+        body.nodes()
+            .try_for_each(|node| loading::resource(graph, node, function).map(|name| names.extend(name)))?;
     }
     Ok(names)
 }
 
 fn unsupported_in(graph: &Graph, reach: &Reach) -> Vec<Unsupported> {
-    let nodes = reach.nodes().filter(|node| declaration(node).is_none() && !graph.has_function(&node.op));
+    let nodes =
+        reach.nodes().filter(|node| declaration(graph, node).is_none() && !graph.has_function(&node.op));
     tally(nodes.map(|node| (&*node.op, node.name.clone())))
 }
 
@@ -124,7 +129,7 @@ fn unsupported_within(calls: impl Iterator<Item = Result<(Attributes, String)>>)
 }
 
 /// Counts nodes, each given as its op and its name, by op.
-fn tally<'a>(nodes: impl Iterator<Item = (&'a str, String)>) -> Vec<Unsupported> {
+pub(crate) fn tally<'a>(nodes: impl Iterator<Item = (&'a str, String)>) -> Vec<Unsupported> {
     let mut found = BTreeMap::new();
     for (op, example_node) in nodes {
         found.entry(op).or_insert_with(|| Unsupported { op: op.into(), count: 0, example_node }).count += 1;
@@ -132,8 +137,8 @@ fn tally<'a>(nodes: impl Iterator<Item = (&'a str, String)>) -> Vec<Unsupported>
     found.into_values().collect()
 }
 
-fn declaration(node: &NodeDef) -> Option<&'static OpDef> {
-    ops::find(&["tf.", &node.op].concat())
+fn declaration(graph: &Graph, node: &NodeDef) -> Option<&'static OpDef> {
+    crate::extend::declared::find(&graph.declared, &["tf.", &node.op].concat())
 }
 
 fn is_placeholder(node: &NodeDef) -> bool {

@@ -92,7 +92,7 @@ impl<'g> Body<'g> {
         });
         // Functions from before control returns rely on TensorFlow running every op that has an effect.
         let has_effect = |node: &&NodeDef| {
-            declaration(node)
+            declaration(graph, node)
                 .is_some_and(|op| op.effects.must_run() && !matches!(op.behavior, Behavior::Call))
         };
         let effects = function.node_def.iter().filter(has_effect).map(|node| &node.name);

@@ -2,7 +2,7 @@
 
 mod infer;
 pub mod lower;
-mod node_def;
+pub(crate) mod node_def;
 pub mod raise;
 
 use ir::{Attribute, Attributes, Block, Location, Module, Name, OpData, Type, Value};

@@ -1,6 +1,6 @@
 //! An op as the text of a NodeDef, and back.
 //!
-//! One of our own primitives keeps its `ff.` prefix. A value that no `AttrValue` can hold, such as a list of
+//! One of our own primitives keeps its dialect. A value that no `AttrValue` can hold, such as a list of
 //! lists, stands as its MLIR text in the field `placeholder`.
 
 use std::mem::discriminant;
@@ -18,9 +18,12 @@ pub fn write(op: &OpData, key: i64) -> Result<String> {
     let scope =
         if let Location::Node { name, .. } = &op.location { format!("{name}/") } else { String::new() };
     let head = NodeDef { name: format!("{scope}{kind}_{key}"), op: kind.into(), ..NodeDef::default() };
+    with_attributes(&head, &op.attributes)
+}
+
+pub fn with_attributes(head: &NodeDef, attributes: &Attributes) -> Result<String> {
     let mut text = head.to_text()?;
-    for (name, attribute) in
-        op.attributes.iter().filter(|(name, _)| !name.starts_with('_') && *name != "device")
+    for (name, attribute) in attributes.iter().filter(|(name, _)| !name.starts_with('_') && *name != "device")
     {
         let value = value_of(attribute).unwrap_or_else(|| Value::Placeholder(attribute.to_string()));
         text += &format!(" attr {{ {} }}", Attr::new(name, value).to_text()?);
@@ -28,7 +31,7 @@ pub fn write(op: &OpData, key: i64) -> Result<String> {
     Ok(text)
 }
 
-fn value_of(attribute: &Attribute) -> Option<Value> {
+pub fn value_of(attribute: &Attribute) -> Option<Value> {
     Some(match attribute {
         Attribute::Bool(flag) => Value::B(*flag),
         Attribute::Int(int, _) => Value::I(*int),
@@ -77,6 +80,6 @@ pub fn read(text: &[u8]) -> Result<(Name, Attributes, Location)> {
         let value = holder.attributes.remove("value");
         attributes.set(name, value.ok_or_else(|| error!(InvalidArgument, "attribute {name} has no value"))?);
     }
-    let name = if node.op.starts_with("ff.") { node.op.clone() } else { format!("tf.{}", node.op) };
+    let name = if node.op.contains('.') { node.op.clone() } else { format!("tf.{}", node.op) };
     Ok((name.into(), attributes, Location::Node { op: node.op.into(), name: node.name.into() }))
 }

@@ -37,6 +37,7 @@ pub(crate) use replacements::Replacements;
 use tensor::{Result, error};
 pub(crate) use users::{Users, all_operands, captured, captured_by, users_in};
 
+use crate::extend::Extensions;
 use crate::schedule;
 pub use crate::schedule::cost::CostModel;
 
@@ -52,6 +53,7 @@ pub struct Context<'a> {
     pub saves_space: bool,
     /// Whether products with constant weights may round their operands to bfloat16.
     pub bf16: bool,
+    pub extensions: Option<&'a Extensions>,
     /// What passes have to say, a line each.
     pub remarks: RefCell<Vec<String>>,
 }
@@ -64,6 +66,7 @@ impl<'a> Context<'a> {
             costs: CostModel::Native,
             saves_space: false,
             bf16: false,
+            extensions: None,
             remarks: RefCell::default(),
         }
     }
@@ -87,6 +90,11 @@ pub const PASSES: &[Pass] = &[
     },
     Pass { name: "cse", summary: "Replace each pure op by an equal one before it", run: cse::run },
     Pass { name: "dce", summary: "Drop ops that write nothing and whose results are unused", run: dce::run },
+    Pass {
+        name: "delegate",
+        summary: "Hand ops to TensorFlow or to custom kernels, where a model asks for that",
+        run: crate::extend::delegate,
+    },
     Pass { name: "expand", summary: "Replace composite ops with primitives", run: expand::run },
     Pass {
         name: "find-bags",
@@ -227,6 +235,12 @@ pub const PASSES: &[Pass] = &[
         summary: "Turn ops into executeops on tensors without types",
         run: crate::mlrt::lower::run,
     },
+    Pass {
+        name: "tfr-decompose",
+        summary: "Replace unknown ops with the calls that their compositions make",
+        run: crate::tfr::decompose,
+    },
+    Pass { name: "tfr-raise-to-tf", summary: "Turn those calls into tf ops", run: crate::tfr::raise },
     Pass {
         name: "tfrt-insert-fallback-tensor-copy",
         summary: "Give streams their own copies of much used tensors",

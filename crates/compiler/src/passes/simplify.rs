@@ -19,7 +19,9 @@ pub fn fold_constants(module: &mut Module, cx: &Context) -> Result<()> {
         let data = &b.module()[op];
         let def = ops::find(&data.name).filter(|def| matches!(def.behavior, Behavior::Primitive(_)));
         let Some(def) = def else { return Ok(None) };
-        let (attributes, operands) = (data.attributes.clone(), data.operands.clone());
+        let (mut attributes, operands) = (data.attributes.clone(), data.operands.clone());
+        cx.extensions
+            .inspect(|extensions| _ = extensions.add_shapes(b, def.name, &operands, &mut attributes));
         b.build(def, &attributes, &operands).map(Some)
     })
 }

@@ -3,6 +3,7 @@
 use hashbrown::{HashMap, HashSet};
 use ir::{Block, Module, Name, Op, OpData, Value};
 use ops::Effects;
+use ops::families::foreign;
 use ops::families::random::STREAM;
 use ops::families::state::named_by;
 use tensor::DType;
@@ -104,7 +105,10 @@ impl Footprint {
             return self.writes.extend((!is_harmless).then_some(Place::Unknown));
         };
         let mut places = Vec::from_iter(handles(module, &op.operands).map(|handle| place_of(module, handle)));
-        if places.is_empty() && handles(module, &op.results).next().is_none() {
+        if foreign::is_remote(&op.name).is_some() {
+            // Nothing tells which of its handles are the same.
+            places = vec![Place::World];
+        } else if places.is_empty() && handles(module, &op.results).next().is_none() {
             places.push(Place::World);
         }
         self.draws |= def.attribute(&op.attributes, STREAM).is_some();

@@ -70,7 +70,12 @@ fn entry(module: Module, cut: &Cut) -> Entry {
 }
 
 fn with_empty_state<T>(export: impl FnOnce(&export::State) -> T) -> T {
-    export(&export::State { resources: &Default::default(), files: &Default::default(), assets: Vec::new() })
+    export(&export::State {
+        resources: &Default::default(),
+        files: &Default::default(),
+        assets: Vec::new(),
+        extensions: &Default::default(),
+    })
 }
 
 /// An exported module as it is imported from its text.

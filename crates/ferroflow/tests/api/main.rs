@@ -2,6 +2,7 @@
 
 mod bundles;
 mod calls;
+mod custom;
 mod files;
 mod loading;
 mod stages;

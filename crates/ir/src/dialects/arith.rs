@@ -14,7 +14,7 @@ pub(super) const OPS: &[OpForm] = &[
     OpForm::custom("arith.constant", parse_constant, print_constant, verify_constant)
         .signature("{value: any} -> cst: any"),
     OpForm::declared(
-        "arith.{addf,addi,andi,divf,divsi,divui,mulf,muli,ori,subf,subi,xori}",
+        "arith.{addf,addi,andi,divf,divsi,divui,floordivsi,maxsi,minsi,mulf,muli,ori,remsi,subf,subi,xori}",
         "any, any -> any",
         UNIFORM,
     )
@@ -22,10 +22,10 @@ pub(super) const OPS: &[OpForm] = &[
         let ty = v.module.types(&op.results);
         v.same_types("operand", &op.operands, "its result", &[&ty[..], &ty].concat())
     }),
-    OpForm::custom("arith.cmpi", parse_comparison, print_comparison, verify_comparison)
+    OpForm::custom("arith.{cmpf,cmpi}", parse_comparison, print_comparison, verify_comparison)
         .signature("any, any {predicate: i64} -> any"),
     OpForm::declared(
-        "{arith.index_cast,tensor.cast}",
+        "{arith.extsi,arith.index_cast,arith.sitofp,arith.trunci,tensor.cast}",
         "any -> any",
         "operands attrs : type(operands) to type(results)",
     ),
@@ -42,7 +42,15 @@ pub(super) const OPS: &[OpForm] = &[
 ];
 
 /// In the order of their numbers.
-const PREDICATES: [&str; 10] = ["eq", "ne", "slt", "sle", "sgt", "sge", "ult", "ule", "ugt", "uge"];
+fn predicates(op: &OpData) -> &'static [&'static str] {
+    match &*op.name {
+        "arith.cmpi" => &["eq", "ne", "slt", "sle", "sgt", "sge", "ult", "ule", "ugt", "uge"],
+        _ => &[
+            "false", "oeq", "ogt", "oge", "olt", "ole", "one", "ord", "ueq", "ugt", "uge", "ult", "ule",
+            "une", "uno", "true",
+        ],
+    }
+}
 
 /// `{...} 1 : i32`.
 fn parse_constant(p: &mut Parser, op: &mut OpData) -> Result<Vec<Type>> {
@@ -75,13 +83,14 @@ fn booleans_like(ty: &Type) -> Type {
     ty.shape().map_or(Type::Scalar(DType::Bool), |shape| Type::tensor(DType::Bool, shape.clone()))
 }
 
-fn predicate(op: &OpData) -> Option<&'static str> {
-    PREDICATES.get(usize::try_from(op.attributes.get("predicate")?.as_int()?).ok()?).copied()
+pub fn predicate(op: &OpData) -> Option<&'static str> {
+    predicates(op).get(usize::try_from(op.attributes.get("predicate")?.as_int()?).ok()?).copied()
 }
 
 /// `slt, %a, %b {...} : T`.
 fn parse_comparison(p: &mut Parser, op: &mut OpData) -> Result<Vec<Type>> {
-    let predicate = PREDICATES.iter().position(|name| p.eat_keyword(name) || p.eat(&format!("\"{name}\"")));
+    let predicate =
+        predicates(op).iter().position(|name| p.eat_keyword(name) || p.eat(&format!("\"{name}\"")));
     let predicate = predicate.ok_or_else(|| p.expected("a predicate, such as slt"))?;
     op.attributes.set("predicate", Attribute::Int(predicate as i64, DType::I64));
     p.expect(",")?;
@@ -107,7 +116,7 @@ fn print_comparison<'p, 'a>(p: &'p mut Printer<'a>, op: &OpData) -> Printed<'p, 
 }
 
 fn verify_comparison(v: &Verifier, op: &OpData) -> Result<()> {
-    ensure!(predicate(op).is_some(), "needs a predicate from 0 to {}", PREDICATES.len() - 1);
+    ensure!(predicate(op).is_some(), "needs a predicate from 0 to {}", predicates(op).len() - 1);
     ensure!(
         compared_type(v.module, op).is_some(),
         "needs operands of one type, and a result of i1 in their shape"

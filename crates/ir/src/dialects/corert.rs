@@ -66,10 +66,12 @@ pub(super) const OPS: &[OpForm] = &[
         "tensorhandle, !tfrt.device -> tensorhandle",
         PLAIN,
     ),
-    OpForm::declared("tfd.convert_tft_to_dht", "!tfd.tf_tensor, chain -> !tfrt_tensor.tensor, chain", ""),
+    OpForm::declared("tfd.convert_tft_to_dht", "any, chain... -> any, chain...", "")
+        .verify(|v, op| verify_crossing(v, op, [TFT, DHT])),
     OpForm::declared("tfd.delegate_kernel", "chain, any... -> chain, any...", ""),
     OpForm::declared("tfd.init_eager_context", "chain -> chain", ""),
-    OpForm::declared("tfd.move_dht_to_tft", "!tfrt_tensor.tensor, chain -> !tfd.tf_tensor, chain", ""),
+    OpForm::declared("tfd.move_dht_to_tft", "any, chain... -> any, chain...", "")
+        .verify(|v, op| verify_crossing(v, op, [DHT, TFT])),
     OpForm::declared("tfd.print_tft", "!tfd.tf_tensor, chain -> chain", ""),
 ];
 
@@ -79,4 +81,16 @@ fn verify_while(v: &Verifier, op: &OpData) -> Result<()> {
     v.same_types("argument", &op.operands, "its condition", &condition.inputs)?;
     ensure!(condition.results.len() == 2, "needs a condition that gives a chain and a tensor");
     v.calls(op, "b_body_fn", &op.operands, &op.results)
+}
+
+const DHT: &str = "!tfrt_tensor.tensor";
+const TFT: &str = "!tfd.tf_tensor";
+
+/// In a TFRT program a tensor crosses with a chain. In a model it has none, and that model's types.
+fn verify_crossing(v: &crate::verify::Verifier, op: &crate::OpData, names: [&str; 2]) -> tensor::Result<()> {
+    let types = [op.operands[0], op.results[0]].map(|value| &v.module[value].ty);
+    let counts = (op.operands.len(), op.results.len());
+    let fits = counts == (1, 1) || counts == (2, 2) && types.map(ToString::to_string) == names;
+    tensor::ensure!(fits, "needs to take {} and give {}, each with a chain", names[0], names[1]);
+    Ok(())
 }

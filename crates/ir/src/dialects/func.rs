@@ -27,7 +27,7 @@ pub(super) const OPS: &[OpForm] = &[
 const VISIBILITIES: [&str; 3] = ["private", "public", "nested"];
 
 /// `private @name(%a: T {...}) -> (U {...}) attributes {...} { ... }`. A declaration has no body.
-fn parse_function(p: &mut Parser, op: &mut OpData) -> Result<Vec<Type>> {
+pub(super) fn parse_function(p: &mut Parser, op: &mut OpData) -> Result<Vec<Type>> {
     if let Some(visibility) = VISIBILITIES.iter().find(|visibility| p.eat_keyword(visibility)) {
         op.attributes.set("sym_visibility", Attribute::string(visibility));
     }
@@ -82,7 +82,7 @@ fn visibility(op: &OpData) -> Option<&str> {
     op.attributes.get("sym_visibility")?.as_str().filter(|visibility| VISIBILITIES.contains(visibility))
 }
 
-fn print_function<'p, 'a>(p: &'p mut Printer<'a>, op: &OpData) -> Printed<'p, 'a> {
+pub(super) fn print_function<'p, 'a>(p: &'p mut Printer<'a>, op: &OpData) -> Printed<'p, 'a> {
     let (name, ty, body) = (op.symbol_name()?, op.function_type()?, op.regions.first().copied());
     let inputs = attributes_of_each(op, "arg_attrs", ty.inputs.len())?;
     let results = attributes_of_each(op, "res_attrs", ty.results.len())?;

@@ -7,6 +7,7 @@ mod builtin;
 mod corert;
 mod func;
 pub mod mlrt;
+mod scf;
 pub(crate) mod signature;
 mod stablehlo;
 mod syntax;
@@ -15,6 +16,7 @@ mod tf_device;
 pub mod tf_executor;
 pub mod tf_mlrt;
 pub(crate) mod tf_saved_model;
+pub mod tfr;
 pub mod tfrt;
 mod tfrt_dht;
 mod tfrt_fallback;
@@ -38,12 +40,14 @@ const DIALECTS: &[&[OpForm]] = &[
     corert::OPS,
     func::OPS,
     mlrt::OPS,
+    scf::OPS,
     stablehlo::OPS,
     tf::OPS,
     tf_device::OPS,
     tf_executor::OPS,
     tf_mlrt::OPS,
     tf_saved_model::OPS,
+    tfr::OPS,
     tfrt::OPS,
     tfrt_dht::OPS,
     tfrt_fallback::OPS,

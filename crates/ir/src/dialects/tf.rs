@@ -52,6 +52,8 @@ pub(super) const OPS: &[OpForm] = &[
     .regions(2..=2)
     .verify(verify_while_region),
     OpForm::declared(YIELD, "any...", "").terminator(),
+    OpForm::declared("tf.Cast", "any... {Truncate: i1?} -> any...", ""),
+    OpForm::declared("tf.EnsureShape", "any... {shape: any?} -> any...", ""),
     // How a loop writes its results.
     OpForm::declared("tf.TensorArrayV3", "tensor -> handle: tensor, flow: tensor", ""),
     OpForm::declared(

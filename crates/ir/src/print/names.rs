@@ -2,9 +2,11 @@
 
 use std::fmt::{self, Display};
 
+use tensor::DType;
+
 use super::Printer;
 use crate::dialects::{self, signature::split};
-use crate::{Block, OpData, Value};
+use crate::{Attribute, Block, OpData, Type, Value};
 
 #[derive(Clone, Copy, Default, PartialEq)]
 enum Stem {
@@ -13,7 +15,23 @@ enum Stem {
     Argument(usize),
     Number(usize),
     /// With a number unless it is the first of its kind in scope.
-    Word(&'static str, Option<usize>),
+    Word(Word, Option<usize>),
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Word {
+    Plain(&'static str),
+    /// An `arith.constant`, as in `c0_i32`.
+    Integer(i64, DType),
+}
+
+impl Display for Word {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match *self {
+            Self::Plain(word) => f.write_str(word),
+            Self::Integer(value, dtype) => write!(f, "c{value}_{}", Type::Scalar(dtype)),
+        }
+    }
 }
 
 #[derive(Clone, Copy, Default)]
@@ -41,7 +59,7 @@ impl Display for ValueName {
 pub(super) struct Taken {
     arguments: usize,
     numbers: usize,
-    words: Vec<&'static str>,
+    words: Vec<Word>,
     repeats: usize,
 }
 
@@ -51,9 +69,9 @@ impl Taken {
         ValueName { stem: Stem::Argument(self.arguments + index), member: None }
     }
 
-    fn take(&mut self, word: &'static str) -> Stem {
+    fn take(&mut self, word: Word) -> Stem {
         let next = |counter: &mut usize| std::mem::replace(counter, *counter + 1);
-        if word.is_empty() {
+        if word == Word::Plain("") {
             Stem::Number(next(&mut self.numbers))
         } else if self.words.contains(&word) {
             Stem::Word(word, Some(next(&mut self.repeats)))
@@ -65,6 +83,11 @@ impl Taken {
 }
 
 impl Printer<'_> {
+    /// The name that the next block gives one of its arguments.
+    pub fn argument_name(&self, index: usize) -> impl Display + Copy + use<> {
+        self.taken.argument(index)
+    }
+
     /// Whether the arguments of `block` can take the names of `operands`.
     pub fn can_shadow(&self, block: Block, operands: &[Value]) -> bool {
         let mut seen = hashbrown::HashSet::new();
@@ -92,19 +115,25 @@ impl Printer<'_> {
             let signature = dialects::find(&op.name).and_then(|form| form.signature.as_ref());
             let groups = signature.map_or(&[][..], |signature| &signature.results);
             let has_words = !self.style.generic && groups.iter().all(|group| !group.name.is_empty());
+            let word = |name| match op.attributes.get("value") {
+                Some(&Attribute::Int(value, dtype)) if op.name == "arith.constant" => {
+                    Word::Integer(value, dtype)
+                }
+                _ => Word::Plain(name),
+            };
             match split(groups, op.results.len()).filter(|_| has_words) {
                 Some(ranges) => {
                     groups
                         .iter()
                         .zip(ranges)
-                        .for_each(|(group, at)| self.name_group(group.name, &op.results[at]));
+                        .for_each(|(group, at)| self.name_group(word(group.name), &op.results[at]));
                 }
-                None => self.name_group("", &op.results),
+                None => self.name_group(Word::Plain(""), &op.results),
             }
         }
     }
 
-    fn name_group(&mut self, word: &'static str, values: &[Value]) {
+    fn name_group(&mut self, word: Word, values: &[Value]) {
         if !values.is_empty() {
             let stem = self.taken.take(word);
             for (index, &value) in values.iter().enumerate() {

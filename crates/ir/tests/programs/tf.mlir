@@ -28,9 +28,9 @@ module attributes {tf_saved_model.semantics} {
     return %4#1 : tensor<i32>
   }
   func.func private @same(%arg0: tensor<*xi32>) -> tensor<*xi32> {
-    %cst = arith.constant 3 : i32
-    %0 = arith.addi %cst, %cst : i32
-    %1 = arith.cmpi sge, %cst, %0 : i32
+    %c3_i32 = arith.constant 3 : i32
+    %0 = arith.addi %c3_i32, %c3_i32 : i32
+    %1 = arith.cmpi sge, %c3_i32, %0 : i32
     %2 = builtin.unrealized_conversion_cast to index
     return %arg0 : tensor<*xi32>
   }

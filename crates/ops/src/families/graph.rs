@@ -24,7 +24,12 @@ op! {
 }
 
 macro_rules! identities {
-    ($($name:ident $inputs:tt -> $outputs:tt $(hints $hints:tt)?;)*) => {$(
+    ($($name:ident $inputs:tt -> $outputs:tt $(hints $hints:tt)?;)*) => {
+        /// Whether each result of the op of this name is its operand.
+        pub fn is_identity(name: &str) -> bool {
+            [$(<$name as crate::Declaration>::NAME),*].contains(&name)
+        }
+        $(
         op! {
             composite tf.$name $inputs -> $outputs;
             $(hints $hints)?

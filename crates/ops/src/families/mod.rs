@@ -13,6 +13,7 @@ mod dataflow;
 pub mod diagonal;
 pub mod elementwise;
 pub mod features;
+pub mod foreign;
 pub mod fractional;
 pub mod fused;
 pub mod gather;
@@ -82,6 +83,7 @@ tables! {
     diagonal,
     elementwise,
     features,
+    foreign,
     fractional,
     fused,
     gather,

@@ -14,7 +14,8 @@
 /// attribute, `[T; N]` is a list of `N` tensors and `[T]` a list of any types. Operands and results have
 /// TensorFlow's names, by which functions refer to them. `hints` are attributes that cannot change the result.
 /// `(ref T)` is a TF1 reference, for which a composite's expansion takes or gives a handle.
-/// `TFText.Name` is the op that tensorflow-text calls `TFText>Name`.
+/// `TFText.Name` is the op that tensorflow-text calls `TFText>Name`, and `dialect.Name as "name"` one that MLIR
+/// spells otherwise.
 macro_rules! op {
     (@derive primitive $item:item) => { #[derive(Clone, Debug, serde::Serialize, serde::Deserialize)] $item };
     (@derive $other:ident $item:item) => { #[derive(Clone, Debug)] $item };
@@ -35,6 +36,7 @@ macro_rules! op {
         $crate::Arg { name: stringify!($name), ty: stringify!($ty), count: $crate::Count::$($count)+, is_reference: false }
     };
 
+    (@name $dialect:ident $name:ident $spelled:literal) => { concat!(stringify!($dialect), ".", $spelled) };
     (@name TFText $name:ident) => { concat!("tf.TFText>", stringify!($name)) };
     (@name $dialect:ident $name:ident) => { concat!(stringify!($dialect), ".", stringify!($name)) };
     (@field r#type) => { "type" };
@@ -45,7 +47,7 @@ macro_rules! op {
 
     (
         $(#[$doc:meta])*
-        $behavior:ident $dialect:ident . $name:ident ($($input:ident: $input_type:tt),* $(,)?)
+        $behavior:ident $dialect:ident . $name:ident $(as $spelled:literal)? ($($input:ident: $input_type:tt),* $(,)?)
             -> ($($output:ident: $output_type:tt),* $(,)?);
         $(attrs { $($(#[$field_doc:meta])* $field:ident: $field_type:ty $(= $default:expr)?),* $(,)? })?
         $(hints { $($hint:ident),* $(,)? })?
@@ -54,7 +56,7 @@ macro_rules! op {
         op!(@derive $behavior $(#[$doc])* #[allow(non_snake_case)] pub struct $name { $($($(#[$field_doc])* pub $field: $field_type),*)? });
 
         impl $crate::Declaration for $name {
-            const NAME: &str = op!(@name $dialect $name);
+            const NAME: &str = op!(@name $dialect $name $($spelled)?);
             const DEF: $crate::OpDef = $crate::OpDef {
                 name: Self::NAME,
                 inputs: &[$(op!(@arg $input $input_type)),*],

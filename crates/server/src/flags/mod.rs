@@ -1,5 +1,6 @@
 //! The flags. They have upstream's names, which `ferroflow serve` also takes with hyphens.
 
+pub mod extensions;
 pub mod upstream;
 
 use std::path::PathBuf;
@@ -92,6 +93,8 @@ pub struct Flags {
     /// A folder that models' ops may write and read; may be repeated
     #[arg(long, value_name = "DIR", help_heading = "Models")]
     pub allow_write: Vec<PathBuf>,
+    #[command(flatten)]
+    pub extensions: extensions::Extensions,
 
     /// The address to listen on [default: 127.0.0.1, or all as tensorflow_model_server]
     #[arg(long, value_name = "ADDRESS", help_heading = "Network")]

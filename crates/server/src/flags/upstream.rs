@@ -50,7 +50,8 @@ pub fn run_as_upstream(words: impl Iterator<Item = OsString>) -> ExitCode {
 fn is_flag(command: &Command, word: &str) -> bool {
     let Some(flag) = word.strip_prefix("--") else { return false };
     let (name, has_value) = flag.split_once('=').map_or((flag, false), |(name, _)| (name, true));
-    command
-        .get_arguments()
-        .any(|arg| arg.get_long() == Some(name) && (has_value || arg.is_require_equals_set()))
+    let is_named = |arg: &&clap::Arg| {
+        arg.get_long() == Some(name) || arg.get_aliases().is_some_and(|all| all.contains(&name))
+    };
+    command.get_arguments().filter(is_named).any(|arg| has_value || arg.is_require_equals_set())
 }

@@ -136,11 +136,9 @@ impl<'g> Selection<'g> {
                 }),
             }
         }
-        let step = |nodes| Step {
-            graph: Graph::new(nodes, functions, self.graph.producer),
-            cut: self.stage.cut.clone(),
-        };
-        nodes.map(step)
+        let mut graph = Graph::new(nodes?, functions, self.graph.producer);
+        graph.declared = self.graph.declared.clone();
+        Some(Step { graph, cut: self.stage.cut.clone() })
     }
 }
 

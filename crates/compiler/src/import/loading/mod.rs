@@ -18,9 +18,13 @@ use self::trace::{Effect, Touch, Tracer};
 use super::{Cut, Feed, at, declaration};
 
 /// The container and the shared name of the variable or table that a node stands for, if it stands for one.
-pub(super) fn shared_name(node: &NodeDef, function: Option<&str>) -> Result<Option<[String; 2]>> {
+pub(super) fn shared_name(
+    graph: &Graph,
+    node: &NodeDef,
+    function: Option<&str>,
+) -> Result<Option<[String; 2]>> {
     let has = |op: &ops::OpDef, name| op.attributes.iter().any(|attribute| attribute.name == name);
-    let Some(op) = declaration(node).filter(|op| has(op, "shared_name")) else { return Ok(None) };
+    let Some(op) = declaration(graph, node).filter(|op| has(op, "shared_name")) else { return Ok(None) };
     let attribute = |name| node.attribute(name).map_err(at(node));
     let text = |name| -> Result<_> {
         let Some(Value::S(bytes)) = attribute(name)? else { return Ok(None) };
@@ -34,8 +38,8 @@ pub(super) fn shared_name(node: &NodeDef, function: Option<&str>) -> Result<Opti
 }
 
 /// What the resource of a node is filed under.
-pub(super) fn resource(node: &NodeDef, function: Option<&str>) -> Result<Option<String>> {
-    Ok(shared_name(node, function)?.and_then(|[container, name]| resource_name(&container, &name)))
+pub(super) fn resource(graph: &Graph, node: &NodeDef, function: Option<&str>) -> Result<Option<String>> {
+    Ok(shared_name(graph, node, function)?.and_then(|[container, name]| resource_name(&container, &name)))
 }
 
 /// Where the contents of a variable or a table come from.
@@ -105,6 +109,10 @@ impl Loading {
                 return Ok(steps);
             }
         }
+    }
+
+    pub fn init(&self) -> Option<&Cut> {
+        self.init.as_ref().map(|stage| &stage.cut)
     }
 
     /// The restore op, and the resources that it writes.

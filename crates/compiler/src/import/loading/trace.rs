@@ -84,7 +84,8 @@ pub(super) fn guarded(body: &Body) -> HashSet<usize> {
 }
 
 pub(super) fn is_call(graph: &Graph, node: &NodeDef) -> bool {
-    graph.has_function(&node.op) || declaration(node).is_some_and(|op| matches!(op.behavior, Behavior::Call))
+    graph.has_function(&node.op)
+        || declaration(graph, node).is_some_and(|op| matches!(op.behavior, Behavior::Call))
 }
 
 pub(super) struct Tracer<'g> {
@@ -160,9 +161,9 @@ impl<'g> Tracer<'g> {
         mut operands: Vec<Known<'g>>,
         runs_once: bool,
     ) -> Result<Vec<Known<'g>>> {
-        let op = declaration(node);
+        let op = declaration(self.graph, node);
         let gives_reference = op.and_then(|op| op.outputs.first()).is_some_and(|output| output.is_reference);
-        if let Some(name) = resource(node, function)? {
+        if let Some(name) = resource(self.graph, node, function)? {
             let dtype = if let Some(Value::Type(number)) = node.attribute("dtype")? {
                 proto::dtype(number).ok()
             } else {

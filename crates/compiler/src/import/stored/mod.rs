@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use formats::Signature;
+use formats::{Declarations, Signature};
 use hashbrown::HashSet;
 use ir::{Attribute, Attributes, Module, Op, tf_executor};
 use kernels::{Isa, Threads};
@@ -20,8 +20,9 @@ use self::cut::Nodes;
 pub(super) use self::normalize::rename_symbol;
 use super::{Cut, MAIN, Unsupported, check_runnable, tally};
 use crate::conventions::ENTRY_FUNCTION;
-use crate::edit::{Linker, ops_in, symbols};
+use crate::edit::{Linker, node_name, ops_in, symbols};
 use crate::export::Stage;
+use crate::extend::declared;
 use crate::passes::{self, Assumed, Context};
 
 #[derive(Default)]
@@ -34,6 +35,7 @@ pub struct Stored {
     pub initializers: Vec<Cut>,
     pub variables: Vec<(String, Tensor)>,
     pub assets: Vec<Asset>,
+    pub declared: Declarations,
     /// The function that holds a GraphDef's nodes, and has no arguments or results to call it by.
     graph: Option<Op>,
     /// What the nodes of `graph` declare, which `module` no longer does.
@@ -97,7 +99,7 @@ impl Stored {
 
     pub(super) fn import(&self, cut: &Cut) -> Result<Module> {
         let module = self.extract(cut)?;
-        check_runnable(&unsupported_in(&module), &unfed_in(&module))?;
+        check_runnable(&unsupported_in(&module, &self.declared), &unfed_in(&module))?;
         Ok(module)
     }
 
@@ -110,7 +112,7 @@ impl Stored {
         let calls =
             ops_in(&module, module.body()).into_iter().filter(|&op| module[op].name == "tf.XlaCallModule");
         let calls = calls.map(|op| Ok((module[op].attributes.clone(), node_name(&module, op))));
-        Ok([unsupported_in(&module), super::unsupported_within(calls)?].concat())
+        Ok([unsupported_in(&module, &self.declared), super::unsupported_within(calls)?].concat())
     }
 
     fn graph(&self) -> Result<Op> {
@@ -147,22 +149,15 @@ fn is_placeholder(module: &Module, op: Op) -> bool {
     matches!(&*module[op].name, Placeholder::NAME | PlaceholderV2::NAME)
 }
 
-fn node_name(module: &Module, op: Op) -> String {
-    match &module[op].location {
-        ir::Location::Node { name, .. } => name.to_string(),
-        other => other.to_string(),
-    }
-}
-
 fn unfed_in(module: &Module) -> Vec<String> {
     let unfed = ops_in(module, module.body()).into_iter().filter(|&op| is_placeholder(module, op));
     unfed.map(|op| node_name(module, op)).collect()
 }
 
-fn unsupported_in(module: &Module) -> Vec<Unsupported> {
+fn unsupported_in(module: &Module, declared: &Declarations) -> Vec<Unsupported> {
     let is_unknown = |&op: &Op| {
         let is_structure = matches!(module[op].dialect(), "func" | "tf_executor" | "mlrt" | "tf_mlrt");
-        !is_structure && ops::find(&module[op].name).is_none()
+        !is_structure && declared::find(declared, &module[op].name).is_none()
     };
     let unknown = ops_in(module, module.body()).into_iter().filter(is_unknown);
     tally(unknown.map(|op| (module[op].name.trim_start_matches("tf."), node_name(module, op))))

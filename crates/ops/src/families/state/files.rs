@@ -21,6 +21,17 @@ pub fn allow(resources: &Resources, files: Files) {
     resources.get_or_create("", || files);
 }
 
+/// Whether an op with these attributes may touch files, so that only our own kernel can hold it to what is allowed.
+pub fn touches_files(name: &str, attributes: &ir::Attributes) -> bool {
+    let text = |key| attributes.get(key).and_then(ir::Attribute::as_str);
+    OPS.iter().any(|op| op.name == name)
+        || name.starts_with("tf.InitializeTableFromTextFile")
+        || text("output_stream").is_some_and(|stream| stream.starts_with("file://"))
+        || text("descriptor_source").is_some_and(|source| {
+            !source.starts_with("bytes://") && source != "local://" && !source.is_empty()
+        })
+}
+
 fn text(bytes: &[u8]) -> Result<&str> {
     str::from_utf8(bytes).map_err(|_| error!(InvalidArgument, "\"{}\" is not UTF-8", bytes.escape_ascii()))
 }
