@@ -59,7 +59,7 @@ def dense_layer() -> None:
     weights, bias = rng.normal(size=(512, 384)).astype(np.float32), rng.normal(size=384).astype(np.float32)
     written = graph_of([None, 512], lambda x: tf.nn.relu(tf.nn.bias_add(x @ weights, bias))).as_graph_def()
     composed = graph_of(
-        [None, 512], lambda _: tf.raw_ops.AddN(inputs=[_, tf.constant(0.0), tf.constant(0.0)])
+        [None, 512], lambda x: tf.raw_ops.AddN(inputs=[x, tf.zeros([1, 512]), tf.zeros([1, 512])])
     ).as_graph_def()
     _, first, second, node, _ = composed.node
     for constant, value in [(first, weights), (second, bias)]:

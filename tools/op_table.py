@@ -55,7 +55,6 @@ OUT_OF_SCOPE = [
         "TensorFlow has long written newer ops in their place, and those are supported.",
         r"Save(Slices)?|Restore(Slice)?|Stack(Close|Pop|Push)?|TensorArrayConcatV2|Batch|Unbatch|RefSelect|For",
     ),
-    ("uniform quantization", "Only the output of TensorFlow's own quantizer holds them.", r"Uniform\w*"),
     (
         "CSR matrices",
         "Only `tf.linalg.sparse`, which is not public, writes them.",

@@ -7,7 +7,7 @@ use ferroflow::{Bindings, Function, Model, Result, Stage};
 use tensor::{PartialShape, ensure};
 
 use crate::inputs::{self, Named};
-use crate::model::{Source, has_signatures};
+use crate::model::Source;
 use crate::terminal;
 
 #[derive(clap::Args)]
@@ -49,6 +49,11 @@ pub struct Choice {
 }
 
 impl Choice {
+    pub fn or_all<'a>(&'a self, model: &'a Model) -> Result<Vec<(&'a str, Function)>> {
+        self.functions(model)
+            .and_then(|chosen| if chosen.is_empty() { model.all_signatures() } else { Ok(chosen) })
+    }
+
     /// None if no flag is given.
     pub fn functions(&self, model: &Model) -> Result<Vec<(&str, Function)>> {
         if self.feeds.is_empty() && self.fetches.is_empty() {
@@ -63,7 +68,7 @@ impl Choice {
 
 pub fn export(args: &Args) -> Result<String> {
     let model = args.source.load()?;
-    let chosen = args.choice.functions(&model)?;
+    let chosen = args.choice.or_all(&model)?;
     if args.to == Stage::StableHlo {
         return to_stablehlo(args, &model, &chosen).map(|()| String::new());
     }
@@ -71,11 +76,7 @@ pub fn export(args: &Args) -> Result<String> {
         args.shapes.is_empty() && args.constants.is_empty() && !args.report,
         "--shape, --constant and --report need --to stablehlo"
     );
-    match &chosen[..] {
-        [] => model.export(args.to, &args.output)?,
-        chosen => model.export_functions(chosen, args.to, &args.output)?,
-    }
-    Ok(String::new())
+    model.export_functions(&chosen, args.to, &args.output).map(|()| String::new())
 }
 
 /// As for `run`, a graph's `x` is its `x:0`.
@@ -88,13 +89,7 @@ fn with_full_names<T: Clone>(all: &[Named<T>], functions: &[Function]) -> Vec<Na
 }
 
 fn to_stablehlo(args: &Args, model: &Model, chosen: &[(&str, Function)]) -> Result<()> {
-    let functions = match chosen {
-        [] if has_signatures(model) => {
-            model.signature_names().map(|name| model.signature(name)).collect::<Result<_>>()?
-        }
-        [] => vec![model.function(&model.placeholders(), &model.sinks())?],
-        _ => Vec::from_iter(chosen.iter().map(|(_, function)| function.clone())),
-    };
+    let functions = Vec::from_iter(chosen.iter().map(|(_, function)| function.clone()));
     let owner = |name: &Option<String>| {
         let has_input =
             |function: &&Function| name.as_ref().is_some_and(|name| function.input_index(name).is_ok());

@@ -10,7 +10,7 @@ use ferroflow::{DType, Error, Function, Model, Result, Tensor, TensorSpec};
 use formats::{json, npy};
 use tensor::{PartialShape, bail, ensure, error};
 
-const MAX_FILE_BYTES: u64 = 8 << 30;
+pub const MAX_FILE_BYTES: u64 = 8 << 30;
 
 /// `NAME=VALUE`, or a bare `VALUE` for a function's only input.
 #[derive(Clone)]

@@ -9,6 +9,8 @@ mod library;
 mod model;
 mod opt;
 mod profile;
+mod quantize;
+mod requests;
 mod run;
 mod show;
 mod summary;
@@ -38,6 +40,8 @@ enum Command {
     Compile(compile::Args),
     /// Write a model as MLIR, at a stage of its compilation
     Export(export::Args),
+    /// Write a model with eight-bit weights
+    Quantize(quantize::Args),
     /// Verify MLIR text, run passes on it and print it
     Opt(opt::Args),
     /// Run the functions of a TFRT program
@@ -60,6 +64,7 @@ fn main() -> ExitCode {
         Command::Profile(args) => profile::profile(&args),
         Command::Compile(args) => compile::compile(&args),
         Command::Export(args) => export::export(&args),
+        Command::Quantize(args) => quantize::quantize(&args),
         Command::Opt(args) => opt::opt(&args),
         Command::Exec(args) => exec::exec(args),
         Command::Serve(args) => server::serve(args).map(|()| String::new()),

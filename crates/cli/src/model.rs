@@ -1,13 +1,13 @@
 //! The flags that choose a model, and a function of it.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use ferroflow::{Function, Model, Options, Result};
 use tensor::ensure;
 
 #[derive(clap::Args)]
 pub struct Source {
-    /// A SavedModel folder, a GraphDef (.pb, .pbtxt), an MLIR module (.mlir) or a bundle (.ffb)
+    /// A SavedModel folder, a GraphDef (.pb, .pbtxt), an MLIR module (.mlir), a TFLite model (.tflite) or a bundle (.ffb)
     #[arg(value_name = "MODEL")]
     pub path: PathBuf,
     /// The tags of the MetaGraph, where a SavedModel has several ("" is the empty set)
@@ -29,6 +29,12 @@ pub struct Source {
 impl Source {
     pub fn load(&self) -> Result<Model> {
         self.load_with(Options::default())
+    }
+
+    /// A model that was made of this one, and needs the same ops.
+    pub fn load_other(&self, path: &Path) -> Result<Model> {
+        let mut options = Options::default();
+        self.extensions.apply(&mut options).and_then(|()| Model::load_with(path, &options))
     }
 
     pub fn load_with(&self, mut options: Options) -> Result<Model> {

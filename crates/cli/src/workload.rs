@@ -59,6 +59,15 @@ impl Workload {
     }
 }
 
+/// Inputs of the declared shapes.
+pub fn made_up(function: &Function, batch: usize, random: &mut fastrand::Rng) -> Result<Vec<Tensor>> {
+    function
+        .inputs()
+        .iter()
+        .map(|spec| make_up(inputs::dtype_of(spec)?, &batch_shape(spec, batch)?, random))
+        .collect()
+}
+
 fn batch_shape(TensorSpec { name, shape, .. }: &TensorSpec, batch: usize) -> Result<Shape> {
     let size = |(axis, size): (usize, &Option<usize>)| size.or((axis == 0).then_some(batch));
     shape.dims().and_then(|dims| dims.iter().enumerate().map(size).collect()).ok_or_else(|| {

@@ -13,8 +13,11 @@ mod mlrt;
 mod order;
 pub mod passes;
 pub mod pipeline;
+pub mod quantize;
 mod schedule;
+pub mod tflite;
 pub mod tfr;
 pub mod tfrt;
+mod writer;
 
 pub use emit::Weights;

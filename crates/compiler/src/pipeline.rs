@@ -35,6 +35,7 @@ pub const LOWER: &[&str] = &[
 /// These change only the speed, and the rounding of floats.
 pub const OPTIMIZE: &[&str] = &[
     "fold-constants",
+    "optimize-int-graph",
     "cse",
     "dce",
     "hoist-invariant-ops",

@@ -136,7 +136,14 @@ impl Node {
 pub(crate) fn declaration(op: &dyn CustomOp) -> OpDef {
     let [input_arg, output_arg] =
         [op.inputs(), op.outputs()].map(|ports| ports.into_iter().map(|port| port.0).collect());
-    OpDef { name: op.name().into(), input_arg, output_arg, attr: Vec::new(), is_stateful: op.is_stateful() }
+    OpDef {
+        control_output: Vec::new(),
+        name: op.name().into(),
+        input_arg,
+        output_arg,
+        attr: Vec::new(),
+        is_stateful: op.is_stateful(),
+    }
 }
 
 pub(crate) struct CustomOps(pub HashMap<String, Arc<dyn CustomOp>>);

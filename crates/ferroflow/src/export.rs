@@ -80,7 +80,8 @@ impl Model {
         Ok(StableHlo { module, report })
     }
 
-    pub(crate) fn all_signatures(&self) -> Result<Vec<(&str, Function)>> {
+    /// Each signature by name. A model without any has the way from its placeholders to the tensors that nothing uses.
+    pub fn all_signatures(&self) -> Result<Vec<(&str, Function)>> {
         if self.signature_names().len() == 0 {
             return Ok(vec![(Self::DEFAULT_SIGNATURE, self.function(&self.placeholders(), &self.sinks())?)]);
         }

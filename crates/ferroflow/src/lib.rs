@@ -27,6 +27,7 @@ mod plans;
 mod precision;
 mod premises;
 mod profile;
+mod quantize;
 mod source;
 mod state;
 mod tfcompile;
@@ -44,6 +45,7 @@ pub use model::{BundleInfo, Model, Options, Size};
 pub use ops::families::tfrt::Event;
 pub use precision::Precision;
 pub use profile::{KernelProfile, Peak, Profile, Span};
+pub use quantize::{Method, QuantizedLayer};
 pub use tensor::{Bool, C64, C128, Code, DType, Element, Error, PartialShape, Result, Tensor, bf16, f16};
 
 /// The names of the TensorFlow ops that Ferroflow runs, in alphabetical order.

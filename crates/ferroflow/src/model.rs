@@ -57,7 +57,7 @@ pub struct BundleInfo {
     pub isa: Option<String>,
 }
 
-/// A loaded SavedModel, GraphDef, MLIR module or bundle.
+/// A loaded SavedModel, GraphDef, MLIR module, TFLite model or bundle.
 #[derive(Clone)]
 pub struct Model {
     pub(crate) source: Arc<Source>,
@@ -67,14 +67,18 @@ pub struct Model {
 impl Model {
     pub const DEFAULT_SIGNATURE: &str = "serving_default";
 
-    /// Opens a SavedModel's folder, a folder of its numbered versions, a GraphDef (`.pb`, `.pbtxt`), a `.mlir` file or
-    /// a bundle (`.ffb`).
+    /// Opens a SavedModel's folder, a folder of its numbered versions, a GraphDef (`.pb`, `.pbtxt`), a `.mlir` or
+    /// `.tflite` file, or a bundle (`.ffb`).
     pub fn load(path: impl AsRef<Path>) -> Result<Self> {
         Self::load_with(path, &Options::default())
     }
 
     pub fn load_with(path: impl AsRef<Path>, options: &Options) -> Result<Self> {
-        let source = Arc::new(Source::open(path.as_ref(), options)?);
+        Self::of(Source::open(path.as_ref(), options)?)
+    }
+
+    pub(crate) fn of(source: Source) -> Result<Self> {
+        let (options, source) = (source.options.clone(), Arc::new(source));
         let specs = |infos: &[TensorInfo]| infos.iter().map(|info| declared(&source, info)).collect();
         let function = |signature: &Signature, target| {
             Function::new(source.clone(), specs(&signature.inputs), specs(&signature.outputs), target)

@@ -30,6 +30,7 @@ pub struct Source {
     pub precision: Precision,
     pub state: State,
     pub extensions: Extensions,
+    pub options: Options,
     weights: ArcSwap<Weights>,
 }
 
@@ -53,16 +54,24 @@ impl Program {
 impl Source {
     pub fn open(path: &Path, options: &Options) -> Result<Self> {
         let target = Target { isa: Isa::selected()?, threads: Threads::new(options.threads) };
-        let (mut program, path) = match formats::locate(path)? {
+        let (program, path) = match formats::locate(path)? {
             ModelPath::SavedModel(folder) => {
                 (Program::SavedModel(SavedModel::open(&folder, options.tags.as_deref())?.into()), folder)
             }
             ModelPath::GraphDef(file) => (Program::GraphDef(Graph::read(&file)?), file),
             ModelPath::Mlir(file) => (Program::Module(read_module(&file)?.into()), file),
+            ModelPath::Tflite(file) => {
+                let stored = compiler::tflite::read(&formats::read(&file)?);
+                (Program::Module(stored.map_err(|error| error.at(file.display()))?.into()), file)
+            }
             ModelPath::Bundle(file) => {
                 (Program::Bundle(Bundled::new(Bundle::open(&file, !options.in_memory, target)?).into()), file)
             }
         };
+        Self::new(program, path, target, options)
+    }
+
+    pub fn new(mut program: Program, path: PathBuf, target: Target, options: &Options) -> Result<Self> {
         let mut files = Files::default();
         match &program {
             Program::SavedModel(model) => files = Files::of(model),
@@ -85,6 +94,7 @@ impl Source {
         Ok(Self {
             state: State::new(&program, files, extensions.providers.clone(), options.in_memory)?,
             extensions,
+            options: options.clone(),
             path,
             program,
             target,

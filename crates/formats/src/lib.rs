@@ -18,6 +18,7 @@ pub mod reflect;
 mod saved_model;
 mod tensor_proto;
 mod text;
+pub mod tflite;
 
 pub use access::Files;
 pub use checkpoint::{Checkpoint, read_v1_checkpoint};

@@ -17,6 +17,8 @@ pub enum ModelPath {
     GraphDef(PathBuf),
     /// The `.mlir` file.
     Mlir(PathBuf),
+    /// The `.tflite` file.
+    Tflite(PathBuf),
     /// The `.ffb` file.
     Bundle(PathBuf),
 }
@@ -27,7 +29,6 @@ pub const BUNDLE_MAGIC: &[u8] = b"\x89FFB\r\n\x1a\n";
 const KERAS: &str = "this is a Keras model, which holds no TensorFlow graph: export it with \
     `keras.models.load_model(PATH).export(FOLDER)` and give that folder";
 const ARCHIVE: &str = "this is an archive: unpack it and give the folder that holds saved_model.pb";
-const TFLITE: &str = "TFLite models are not supported: give the SavedModel that it was converted from";
 const ONNX: &str = "ONNX models are not supported: give a TensorFlow SavedModel or GraphDef";
 const CHECKPOINT: &str = "this is a training checkpoint, not a model to serve: restore it in TensorFlow, \
     export it with `tf.saved_model.save` or `model.export`, and give that folder";
@@ -40,7 +41,7 @@ const PART: &str = "this is only a part of a model";
 const MAX_SEARCHED: usize = 2000;
 
 /// Understands a SavedModel folder, its `saved_model.pb`, a folder of numbered versions, a GraphDef, MLIR text, and
-/// a bundle or a folder with one.
+/// a bundle or a TFLite model or a folder with one.
 pub fn locate(path: &Path) -> Result<ModelPath> {
     let metadata = fs::metadata(path).map_err(|cause| match path.with_added_extension("index").exists() {
         true => refuse(path, CHECKPOINT),
@@ -56,7 +57,9 @@ pub fn locate(path: &Path) -> Result<ModelPath> {
     let head = head(path)?;
     match advice_by_name(&lowercase_name(path)).or(advice_by_content(&head)) {
         _ if head == BUNDLE_MAGIC => Ok(ModelPath::Bundle(path.into())),
+        _ if head.ends_with(b"TFL3") => Ok(ModelPath::Tflite(path.into())),
         Some(advice) => Err(refuse(path, advice)),
+        None if is_tflite(path) => Ok(ModelPath::Tflite(path.into())),
         None if lowercase_name(path).ends_with(".mlir") => Ok(ModelPath::Mlir(path.into())),
         None if is_bundle(path) => Ok(ModelPath::Bundle(path.into())),
         None => Ok(ModelPath::GraphDef(path.into())),
@@ -76,8 +79,8 @@ fn locate_in(folder: &Path) -> Result<ModelPath> {
     if let Some(latest) = versions.max_by_key(|path| version(path)) {
         return locate_in(latest);
     }
-    if let Some(bundle) = lone_bundle(folder) {
-        return Ok(ModelPath::Bundle(bundle));
+    if let Some(file) = lone_file(folder) {
+        return locate(&file);
     }
     let is_graph = |path: &&PathBuf| {
         let name = lowercase_name(path);
@@ -101,14 +104,21 @@ fn is_bundle(path: &Path) -> bool {
     lowercase_name(path).ends_with(".ffb")
 }
 
-fn lone_bundle(folder: &Path) -> Option<PathBuf> {
-    let mut bundles = entries(folder).ok()?.into_iter().filter(|path| is_bundle(path));
-    bundles.next().filter(|_| bundles.next().is_none())
+fn is_tflite(path: &Path) -> bool {
+    lowercase_name(path).ends_with(".tflite")
 }
 
-/// Whether the folder is itself a SavedModel, or has one bundle.
+fn lone_file(folder: &Path) -> Option<PathBuf> {
+    let entries = entries(folder).ok()?;
+    [is_bundle, is_tflite].into_iter().find_map(|is_wanted| {
+        let mut files = entries.iter().filter(|path| is_wanted(path) && path.is_file());
+        files.next().filter(|_| files.next().is_none()).cloned()
+    })
+}
+
+/// Whether the folder is itself a SavedModel, or has one bundle or TFLite model.
 pub fn holds_model(folder: &Path) -> bool {
-    main_file(folder).is_some() || lone_bundle(folder).is_some()
+    main_file(folder).is_some() || lone_file(folder).is_some()
 }
 
 fn refuse(path: &Path, advice: &str) -> Error {
@@ -165,7 +175,6 @@ fn advice_by_name(name: &str) -> Option<&'static str> {
     }
     match name.rsplit('.').next()? {
         "keras" | "h5" | "hdf5" => Some(KERAS),
-        "tflite" => Some(TFLITE),
         "onnx" => Some(ONNX),
         "zip" | "tar" | "gz" | "tgz" | "xz" | "bz2" | "zst" | "7z" => Some(ARCHIVE),
         "ckpt" | "index" | "meta" | "checkpoint" => Some(CHECKPOINT),
@@ -178,7 +187,6 @@ fn advice_by_content(head: &[u8]) -> Option<&'static str> {
         [0x89, b'H', b'D', b'F', ..] => Some(KERAS),
         [b'P', b'K', 3, 4, ..] | [0x1f, 0x8b, ..] => Some(ARCHIVE),
         [b'M', b'L', 0xEF, b'R', ..] => Some(BYTECODE),
-        [_, _, _, 0, b'T', b'F', b'L', b'3'] => Some(TFLITE),
         _ => None,
     }
 }

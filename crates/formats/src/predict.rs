@@ -19,16 +19,29 @@ pub struct Request {
 }
 
 pub fn decode_request(bytes: impl Into<Bytes>) -> Result<Request> {
-    let request: PredictRequest = proto::decode(bytes.into(), "PredictRequest")?;
-    let inputs = request.inputs.into_iter().map(|(name, proto)| {
-        let tensor = proto.to_tensor().map_err(|error| error.at(format_args!("input {name:?}")))?;
+    Request::of(proto::decode(bytes.into(), "PredictRequest")?)
+}
+
+impl Request {
+    pub fn of(request: PredictRequest) -> Result<Self> {
+        Ok(Self {
+            signature: request.model_spec.map(|spec| spec.signature_name).filter(|name| !name.is_empty()),
+            inputs: tensors(request.inputs, "input")?,
+            output_filter: request.output_filter,
+        })
+    }
+}
+
+pub fn decode_response(bytes: impl Into<Bytes>) -> Result<BTreeMap<String, Tensor>> {
+    tensors(proto::decode::<PredictResponse>(bytes.into(), "PredictResponse")?.outputs, "output")
+}
+
+fn tensors(protos: BTreeMap<String, TensorProto>, side: &str) -> Result<BTreeMap<String, Tensor>> {
+    let named = |(name, proto): (String, TensorProto)| {
+        let tensor = proto.to_tensor().map_err(|error| error.at(format_args!("{side} {name:?}")))?;
         Ok((name, tensor))
-    });
-    Ok(Request {
-        signature: request.model_spec.map(|spec| spec.signature_name).filter(|name| !name.is_empty()),
-        inputs: inputs.collect::<Result<_>>()?,
-        output_filter: request.output_filter,
-    })
+    };
+    protos.into_iter().map(named).collect()
 }
 
 pub fn encode_response<'a>(

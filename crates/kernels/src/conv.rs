@@ -3,6 +3,7 @@
 pub mod bands;
 mod depthwise;
 mod patches;
+pub mod quantized;
 mod rounded;
 #[cfg(test)]
 pub(crate) mod tests;
@@ -108,7 +109,7 @@ pub fn convolve(
 ) {
     let (layout, _) = filter.layout(isa);
     let channels = volume(&[filter.input_channels, filter.groups]);
-    let pixels = window.checked_pixels(input, channels, out, filter.output_channels);
+    let pixels = window.checked_pixels(input, channels, out.len(), filter.output_channels);
     assert_eq!((window.kernel, packed.len()), (filter.kernel, packed_len(isa, filter)));
     let is_pointwise = window.is_pointwise();
     if is_pointwise && filter.is_matrix() {

@@ -5,16 +5,19 @@
 //! that depends only on the weights' shape, so neither the threads nor the other rows change its bits.
 //!
 //! `sparse` skips the zeros of the left operand, `vectors` takes batches of single rows, and `best` finds the
-//! highest scores without computing the others. `pairs` multiplies in bfloat16.
+//! highest scores without computing the others. `pairs` multiplies in bfloat16 and `integers` in bytes, and `pruned`
+//! skips the zeros of the weights.
 
 mod batched;
 pub mod best;
 pub(crate) mod grid;
+pub(crate) mod integers;
 pub(crate) mod output;
 pub(crate) mod pack;
 pub(crate) mod pairs;
 mod plain;
 pub(crate) mod product;
+pub mod pruned;
 mod sparse;
 pub(crate) mod stack;
 #[cfg(test)]

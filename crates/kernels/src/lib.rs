@@ -5,6 +5,7 @@
 pub mod bags;
 pub mod bilinear;
 mod block;
+pub mod codes;
 pub mod conv;
 pub mod dct;
 pub mod gemm;

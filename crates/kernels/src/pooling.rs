@@ -24,7 +24,7 @@ pub fn pool(
     input: &[f32],
     out: &mut [f32],
 ) {
-    let pixels = window.checked_pixels(input, channels, out, channels);
+    let pixels = window.checked_pixels(input, channels, out.len(), channels);
     let nanos = volume(&[pixels, channels.div_ceil(isa.lanes()) + 2, volume(&window.kernel)]) / 2;
     let pool = Pool { window, channels, input };
     threads.for_each_chunk(out, channels, nanos, |first, out| {

@@ -36,16 +36,16 @@ impl Window {
     }
 
     /// Checks the slices' lengths, and returns the number of output pixels, or 0 if they have no channels.
-    pub(crate) fn checked_pixels(
+    pub(crate) fn checked_pixels<T>(
         &self,
-        input: &[f32],
+        input: &[T],
         channels: usize,
-        out: &[f32],
+        out_len: usize,
         out_channels: usize,
     ) -> usize {
         assert_eq!(input.len(), volume(&[self.batch, volume(&self.input), channels]));
         let pixels = volume(&[self.batch, volume(&self.output), out_channels.min(1)]);
-        assert_eq!(out.len(), volume(&[pixels, out_channels]));
+        assert_eq!(out_len, volume(&[pixels, out_channels]));
         for axis in 0..3 {
             assert!(self.stride[axis] > 0 && self.dilation[axis] > 0);
             let last = |count: usize, step: usize| count.saturating_sub(1).saturating_mul(step);

@@ -3,6 +3,7 @@
 mod apart;
 mod assets;
 mod constants;
+mod saved_model;
 mod spelling;
 mod stablehlo;
 mod state;
@@ -21,6 +22,7 @@ use tensor::{Error, Result, Tensor, error};
 
 pub use self::apart::{Apart, apart, together};
 use self::assets::Assets;
+pub use self::saved_model::saved_model;
 pub use self::stablehlo::{Bindings, stablehlo};
 use crate::conventions::*;
 use crate::edit::{Linker, free_name, symbols};

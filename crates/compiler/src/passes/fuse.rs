@@ -8,7 +8,7 @@ use ops::families::elementwise::{Elementwise, Fused, constant_step};
 use ops::families::graph::Const;
 use ops::families::product::{EPILOGUE, FIXED_OPERANDS};
 use ops::{AttributeValue, Builder, Declaration, Mode, OpDef, Values};
-use tensor::Result;
+use tensor::{DType, Result};
 
 use super::users::{Users, users_in};
 use super::{Context, for_each_body};
@@ -112,6 +112,7 @@ fn open_product(
     let op = module.defining_op(value)?;
     let def = ops::find(&module[op].name)?;
     let is_open = module[op].attributes.get(EPILOGUE)?.as_array()?.is_empty();
+    let is_open = is_open && module[value].ty.dtype() == Some(DType::F32);
     let is_private = !users[value].is_empty() && users[value].iter().all(|user| members.contains(user));
     (is_open && is_private).then_some((op, def))
 }

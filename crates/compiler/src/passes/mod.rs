@@ -38,6 +38,7 @@ use tensor::{Result, error};
 pub(crate) use users::{Users, all_operands, captured, captured_by, users_in};
 
 use crate::extend::Extensions;
+use crate::quantize::passes as quantized;
 use crate::schedule;
 pub use crate::schedule::cost::CostModel;
 
@@ -87,6 +88,11 @@ pub const PASSES: &[Pass] = &[
         name: "canonicalize",
         summary: "Fold a tfd tensor's way to TensorFlow and back",
         run: crate::tfrt::round_trips::run,
+    },
+    Pass {
+        name: "convert-tf-quant-types",
+        summary: "Give qint tensors their integer types, with casts around quantized ops",
+        run: quantized::convert_types,
     },
     Pass { name: "cse", summary: "Replace each pure op by an equal one before it", run: cse::run },
     Pass { name: "dce", summary: "Drop ops that write nothing and whose results are unused", run: dce::run },
@@ -159,6 +165,11 @@ pub const PASSES: &[Pass] = &[
         run: streams::run,
     },
     Pass {
+        name: "optimize-int-graph",
+        summary: "Join the constants of integer additions",
+        run: quantized::optimize,
+    },
+    Pass {
         name: "optimize-loops",
         summary: "Take invariants and input products out of loops, and grow caches in place",
         run: loops::run,
@@ -170,6 +181,11 @@ pub const PASSES: &[Pass] = &[
         run: buffers::run,
     },
     Pass {
+        name: "quant-convert-tf-quant-ops-to-mhlo",
+        summary: "Lower uniform ops, and those around them, to StableHLO on integers",
+        run: crate::legalize::run,
+    },
+    Pass {
         name: "sink-reshapes",
         summary: "Move the reshaping of a product past elementwise ops",
         run: sink::run,
@@ -178,6 +194,11 @@ pub const PASSES: &[Pass] = &[
         name: "slice-batches",
         summary: "Mark the runs of ops that may take a batch a slice at a time",
         run: rows::run,
+    },
+    Pass {
+        name: "stablehlo-legalize-quant-to-math",
+        summary: "Spell out what StableHLO's ops do with quantized tensors",
+        run: |module, _| ops::families::xla::quantized::legalize(module),
     },
     Pass { name: "symbol-dce", summary: "Drop unused private symbols", run: symbol_dce::run },
     Pass {
@@ -236,6 +257,11 @@ pub const PASSES: &[Pass] = &[
         run: crate::mlrt::lower::run,
     },
     Pass {
+        name: "tfl-dense-to-sparse",
+        summary: "Store pruned weights in TFLite's sparse form",
+        run: crate::tflite::sparse::from_dense,
+    },
+    Pass {
         name: "tfr-decompose",
         summary: "Replace unknown ops with the calls that their compositions make",
         run: crate::tfr::decompose,
@@ -256,6 +282,11 @@ pub const PASSES: &[Pass] = &[
         name: "tfxla-verify-legalization",
         summary: "Fail unless only StableHLO is left",
         run: crate::legalize::verify,
+    },
+    Pass {
+        name: "verify-quant-legalization",
+        summary: "Fail if a quantized op or type is left",
+        run: quantized::verify,
     },
     Pass { name: "xla-legalize-tf", summary: "Lower tf ops to StableHLO", run: crate::legalize::run },
 ];

@@ -6,6 +6,7 @@
 mod affine;
 mod best;
 mod inputs;
+mod integers;
 mod matrix;
 
 use affine::Affine;
@@ -13,6 +14,7 @@ use hashbrown::HashMap;
 use ir::{Attributes, Location, Module, Op, Value};
 use ops::families::contraction::Contract;
 use ops::families::convolution::Convolve;
+use ops::families::integer::IntegerProduct;
 use ops::families::product::Packable;
 use ops::families::reduction::ArgExtreme;
 use ops::families::search::TopKV2;
@@ -24,6 +26,8 @@ use super::users::{Users, users_in};
 use super::{Context, for_each_body};
 
 pub fn run(module: &mut Module, cx: &Context) -> Result<()> {
+    prepare(module, cx, &[Contract::NAME, Convolve::NAME], integers::rule(integers::product))?;
+    prepare(module, cx, &[IntegerProduct::NAME], integers::rule(integers::addition))?;
     prepare(module, cx, &[TopKV2::NAME, ArgExtreme::NAME], best::rule())?;
     prepare(module, cx, &[Contract::NAME], inputs::fold)?;
     for_each_body(module, |module, body| {
@@ -49,7 +53,7 @@ pub fn run(module: &mut Module, cx: &Context) -> Result<()> {
     })
 }
 
-/// Offers the ops of these names to `rule`, and drops what that leaves dead, so that it is not packed.
+/// Offers a function that has ops of these names to `rule`, and drops what that leaves dead, so that it is not packed.
 fn prepare(
     module: &mut Module,
     cx: &Context,
@@ -93,6 +97,7 @@ impl Packer {
         if self.saves_space {
             T::compact(&mut packed);
         }
+        T::prune(&mut packed, weights.values().ok()?);
         if self.bf16 {
             T::round(&mut packed, b.target.isa);
         }

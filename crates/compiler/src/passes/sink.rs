@@ -8,7 +8,7 @@ use ops::families::convolution::Convolve;
 use ops::families::elementwise::Elementwise;
 use ops::families::shape::{ExpandDims, Reshape, Squeeze, reshaped_from};
 use ops::{Builder, Declaration, Extent, Mode, Values};
-use tensor::Result;
+use tensor::{DType, Result};
 
 use super::{Context, Users, for_each_body, users_in};
 
@@ -27,10 +27,7 @@ pub fn run(module: &mut Module, cx: &Context) -> Result<()> {
                 let follows = reshaped_from(b, operands[0]).is_some_and(|source| moved.contains(&source));
                 return follows.then(|| b.build(def, &attributes, &operands)).transpose();
             }
-            let is_product = |source: &Value| {
-                let name = b.module().defining_op(*source).map(|op| &*b.module()[op].name);
-                moved.contains(source) || name == Some(Convolve::NAME) || name == Some(Contract::NAME)
-            };
+            let is_product = |source: &Value| moved.contains(source) || is_product(b, *source);
             let found =
                 operands.iter().find_map(|&view| Some((view, reshaped_from(b, view).filter(is_product)?)));
             let Some((view, source)) = found.filter(|_| movable.contains(&op)) else { return Ok(None) };
@@ -40,6 +37,16 @@ pub fn run(module: &mut Module, cx: &Context) -> Result<()> {
             moved.insert(result);
             reshape_like(b, result, view)
         })
+    })
+}
+
+/// One of integers counts with the few steps that scale its sums.
+fn is_product(b: &Builder, value: Value) -> bool {
+    let steps = std::iter::successors(Some(value), |&value| Some(b.producer::<Elementwise>(value)?.1[0]));
+    steps.take(6).any(|step| {
+        let name = b.module().defining_op(step).map(|op| &*b.module()[op].name);
+        matches!(name, Some(Convolve::NAME | Contract::NAME))
+            && (step == value || b.dtype(step) == DType::I32)
     })
 }
 

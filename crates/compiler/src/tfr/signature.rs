@@ -107,6 +107,7 @@ impl<'f> Signature<'f> {
                 .unwrap_or_default(),
         };
         OpDef {
+            control_output: Vec::new(),
             name: name.into(),
             input_arg: self.inputs.iter().map(Port::declaration).collect(),
             output_arg: self.outputs.iter().map(Port::declaration).collect(),

@@ -7,6 +7,7 @@ mod files;
 mod loading;
 mod stages;
 mod state;
+mod tflite;
 
 use std::fmt::Debug;
 use std::path::{Path, PathBuf};

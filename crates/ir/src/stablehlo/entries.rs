@@ -204,8 +204,29 @@ impl<'a> Entries<'a> {
             25 => Type::Tensor((plain(self.ty(from)?)?, PartialShape::UNRANKED).into()),
             10 | 15 | 31 | 32 => named("an integer of under 8 bits"),
             6 | 7 | 27..=29 | 35..=40 => named("a float of under 16 bits"),
-            24 | 30 => named("a quantized type"),
+            code @ (24 | 30) => self.quantized(from, code == 30)?,
             code => Type::Opaque(format!("VHLO's type {code}").into()),
         })
+    }
+
+    /// It is kept as it would be spelled.
+    fn quantized(&mut self, from: &mut Reader, has_axis: bool) -> Result<Type> {
+        let sign = if from.index()? & 1 == 1 { 'i' } else { 'u' };
+        let (Type::Scalar(storage), expressed @ Type::Scalar(_)) = (self.ty(from)?, self.ty(from)?) else {
+            return Ok(Type::Opaque("a quantized type of under 8 bits".into()));
+        };
+        let pair = |(scale, zero): (i64, i64)| format!("{:e}:{zero}", f64::from_bits(scale as u64));
+        let (low, high, parameters);
+        if has_axis {
+            let axis = from.index()?;
+            (low, high) = (from.signed()?, from.signed()?);
+            let pairs = from.list(Reader::signed)?.into_iter().zip(from.list(Reader::signed)?);
+            parameters = format!(":{axis}, {{{}}}", Vec::from_iter(pairs.map(pair)).join(","));
+        } else {
+            parameters = format!(", {}", pair((from.signed()?, from.signed()?)));
+            (low, high) = (from.signed()?, from.signed()?);
+        }
+        let bits = 8 * storage.size();
+        Ok(Type::Opaque(format!("!quant.uniform<{sign}{bits}<{low}:{high}>:{expressed}{parameters}>").into()))
     }
 }

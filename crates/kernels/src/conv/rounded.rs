@@ -107,7 +107,7 @@ impl Rounded {
         out: &mut [f32],
     ) {
         let Filter { kernel, input_channels, output_channels, .. } = self.filter;
-        let pixels = window.checked_pixels(input, 2 * input_channels, out, output_channels);
+        let pixels = window.checked_pixels(input, 2 * input_channels, out.len(), output_channels);
         assert_eq!(window.kernel, kernel);
         if window.is_pointwise() {
             return self.multiply(threads, input, packed, epilogue, out);

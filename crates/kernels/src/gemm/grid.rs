@@ -17,6 +17,8 @@ pub(super) const MAX_ROWS: usize = 256;
 
 /// Spare tasks let a thread make up for a slower one.
 const TASKS_PER_THREAD: usize = 6;
+/// A thread idles for half a task at the end, so long products get twice as many.
+const LONG_NANOS: usize = 1_000_000;
 
 /// The epilogue's hook pays for each row of a block, so it gets rows of this length if there are.
 const FINISH_COLUMNS: usize = 256;
@@ -68,7 +70,8 @@ impl Grid {
         let spare = if all_threads == 1 || rows < HEIGHT {
             1
         } else {
-            (worthwhile / (4 * all_threads)).clamp(1, TASKS_PER_THREAD)
+            (worthwhile / (4 * all_threads))
+                .clamp(1, TASKS_PER_THREAD << usize::from(self.nanos > LONG_NANOS))
         };
         let tasks = (all_threads * spare).div_ceil(products).next_multiple_of(threads);
 

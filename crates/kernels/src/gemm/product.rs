@@ -6,6 +6,7 @@ use std::cell::Cell;
 use std::ops::Range;
 
 use super::Matrix;
+use super::integers::Integers;
 use super::output::{FINISH_LEN, Output};
 use super::pack::{Layout, copy, ranges};
 use super::pairs::Pairs;
@@ -46,6 +47,8 @@ pub(crate) enum Right<'a> {
     Packed(&'a [f32]),
     /// Packed too, and the left operand holds pairs as well.
     Pairs(&'a [f32], Pairs),
+    /// Likewise, with integers in both operands and in the output.
+    Integers(&'a [f32], Integers),
     Matrix(Matrix<'a>),
 }
 
@@ -60,7 +63,7 @@ pub(crate) struct Product<'a> {
 }
 
 /// The size of a block of the right operand.
-pub(super) struct Blocking {
+pub(crate) struct Blocking {
     pub depth: usize,
     pub columns: usize,
 }
@@ -173,7 +176,7 @@ impl Product<'_> {
                     unsafe { self.compute_strips(left, rows.clone(), &block) }
                 };
                 match (self.right, in_place) {
-                    (Right::Packed(packed) | Right::Pairs(packed, _), _) => {
+                    (Right::Packed(packed) | Right::Pairs(packed, _) | Right::Integers(packed, _), _) => {
                         let next_block = if depth.end < layout.depth {
                             packed.get(columns.start * layout.depth + depth.end * layout.width)
                         } else {
@@ -265,6 +268,7 @@ impl Product<'_> {
             unsafe {
                 match self.right {
                     Right::Pairs(_, pairs) => pairs.multiply(&strip),
+                    Right::Integers(_, integers) => integers.multiply(&strip),
                     _ => strip.multiply(self.isa, width),
                 }
             };

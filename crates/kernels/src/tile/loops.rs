@@ -7,6 +7,7 @@ use num_traits::Zero;
 use tensor::{Bool, C64, C128, DType, bf16, dispatch, f16};
 
 use super::Operation::{self, *};
+use crate::codes;
 
 /// `(operands, target, len)`, which may fail with a reason. All point to `len` aligned elements of the
 /// loop's types, and the target overlaps no operand.
@@ -193,6 +194,43 @@ pub fn cast_stopover(from: DType, to: DType) -> Option<DType> {
         (F16 | BF16 | C64, _) => Some(F32),
         (C128, _) | (_, C128) => Some(F64),
         (_, F16 | BF16 | C64) => Some(F32),
+        _ => None,
+    }
+}
+
+/// As a [`Loop`] with one operand, in the vector code of an instruction set.
+pub type Conversion = unsafe fn(crate::Isa, *const u8, *mut u8, usize);
+
+/// The casts that quantized models and images are made of.
+pub fn conversion(from: DType, to: DType) -> Option<Conversion> {
+    unsafe fn widen<const SIGNED: bool>(isa: crate::Isa, source: *const u8, target: *mut u8, len: usize) {
+        // SAFETY: The contract of `Loop`.
+        unsafe {
+            codes::widen(
+                isa,
+                slice::from_raw_parts(source, len),
+                SIGNED,
+                0,
+                slice::from_raw_parts_mut(target.cast(), len),
+            )
+        }
+    }
+    unsafe fn narrow<const SIGNED: bool>(isa: crate::Isa, source: *const u8, target: *mut u8, len: usize) {
+        // SAFETY: The contract of `Loop`.
+        unsafe {
+            codes::narrow(
+                isa,
+                slice::from_raw_parts(source.cast(), len),
+                SIGNED,
+                slice::from_raw_parts_mut(target, len),
+            )
+        }
+    }
+    match (from, to) {
+        (DType::I8, DType::F32) => Some(widen::<true>),
+        (DType::U8, DType::F32) => Some(widen::<false>),
+        (DType::F32, DType::I8) => Some(narrow::<true>),
+        (DType::F32, DType::U8) => Some(narrow::<false>),
         _ => None,
     }
 }

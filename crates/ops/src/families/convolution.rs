@@ -199,7 +199,7 @@ op! {
 }
 
 impl PackedConvolve {
-    fn filter(&self) -> Filter {
+    pub(super) fn filter(&self) -> Filter {
         let (kernel, groups) = (in_three_axes(&self.kernel, 1), self.groups);
         Filter { kernel, input_channels: self.inputs / groups, output_channels: self.outputs, groups }
     }

@@ -22,6 +22,7 @@ pub mod graph;
 pub mod hashing;
 pub mod image;
 pub mod indices;
+pub mod integer;
 pub mod join;
 mod key_map;
 pub mod layers;
@@ -92,6 +93,7 @@ tables! {
     hashing,
     image,
     indices,
+    integer,
     join,
     layers,
     linalg,
@@ -103,6 +105,7 @@ tables! {
     permute,
     pooling,
     quantization,
+    quantization::uniform,
     ragged,
     random,
     recurrent,

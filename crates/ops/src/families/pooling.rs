@@ -89,11 +89,29 @@ impl Pool {
         if x.dtype() == DType::F32 {
             let kind = if self.average { Pooling::Average } else { Pooling::Max };
             pooling::pool(isa, frame.threads, kind, &window, channels, x.values()?, out.values_mut()?);
+        } else if let Some(flip) = self.byte_flip(x.dtype()) {
+            let x = x.bytes();
+            for_each_pixel(frame, &window, channels, out.bytes_mut(), |pixel, out| {
+                out.fill(flip);
+                for_each_tap(&window, pixel, |_, source| {
+                    out.iter_mut()
+                        .zip(&x[source * channels..])
+                        .for_each(|(best, x)| *best = (*best ^ flip).max(x ^ flip) ^ flip);
+                });
+            });
         } else {
             dispatch_wide!(x.dtype(),
                 T => self.plain::<T>(frame, &window, channels, x.values()?, out.values_mut()?));
         }
         Ok(out)
+    }
+
+    /// For the largest of bytes, which need no wider type: what orders them as unsigned ones.
+    fn byte_flip(&self, dtype: DType) -> Option<u8> {
+        [(DType::U8, 0), (DType::I8, 0x80)]
+            .into_iter()
+            .find(|row| row.0 == dtype && !self.average)
+            .map(|row| row.1)
     }
 
     fn plain<T: Real>(&self, frame: &Frame, window: &Window, channels: usize, x: &[T], out: &mut [T]) {
@@ -148,7 +166,10 @@ macro_rules! poolings {
             let $name { ksize, strides, padding, explicit_paddings, data_format } = op;
             let spelled = Spelled { data_format, strides, dilations: None, padding, explicit_paddings };
             let op = Pool::new(&spelled, ksize, $average)?;
-            spelled.channels_last(b, $input, |b, x| in_wide_type(b, [x], |b, x| b.op(op, &x)))
+            spelled.channels_last(b, $input, |b, x| match op.byte_flip(b.dtype(x)) {
+                Some(_) => b.op(op, &[x]),
+                None => in_wide_type(b, [x], |b, x| b.op(op, &x)),
+            })
         };
     )*}};
 }

@@ -29,6 +29,9 @@ pub trait Packable: Declaration {
     /// Gives up any form of the weights that buys speed with space.
     fn compact(_packed: &mut Self::Packed) {}
 
+    /// Has it skip the zeros of these weights, where they are enough.
+    fn prune(_packed: &mut Self::Packed, _weights: &[f32]) {}
+
     /// Has it multiply in bfloat16, where that is faster.
     fn round(_packed: &mut Self::Packed, _isa: Isa) {}
 
@@ -139,9 +142,21 @@ impl Finisher {
         column_axes: usize,
         multiply: impl Fn(&gemm::Epilogue, &mut [f32]),
     ) -> Result<Tensor> {
+        self.run_biased(frame, shape, column_axes, frame.input(FIXED_OPERANDS - 1).values()?, multiply)
+    }
+
+    /// For an op that keeps more than the bias in that operand.
+    #[inline(always)]
+    pub fn run_biased(
+        &self,
+        frame: &Frame,
+        shape: &[usize],
+        column_axes: usize,
+        bias: &[f32],
+        multiply: impl Fn(&gemm::Epilogue, &mut [f32]),
+    ) -> Result<Tensor> {
         let broadcasts = self.split.residual.is_some_and(|index| frame.input(index).shape() != shape);
         let stages = if broadcasts { &self.whole } else { &self.split };
-        let bias = frame.input(FIXED_OPERANDS - 1).values()?;
         let columns: usize = shape[shape.len() - column_axes..].iter().product();
         ensure!(bias.len() == columns, "the bias must have {columns} elements, got {}", bias.len());
         let residual = stages.residual.map(|index| frame.input(index).values()).transpose()?;

@@ -117,6 +117,10 @@ impl Sliding {
         Ok(sliding)
     }
 
+    pub fn same(self) -> Self {
+        Self { pads: None, ..self }
+    }
+
     fn is_valid(&self) -> bool {
         let rank = self.strides.len();
         (1..=3).contains(&rank)

@@ -77,6 +77,24 @@ impl Stored {
         Ok(this)
     }
 
+    pub(crate) fn module(&self) -> &Module {
+        &self.module
+    }
+
+    /// The same model with an edited copy of its module.
+    pub(crate) fn edited(&self, mut module: Module) -> Result<Self> {
+        normalize::module(&mut module, None)?;
+        Ok(Self {
+            module,
+            stage: self.stage,
+            signatures: self.signatures.clone(),
+            initializers: self.initializers.clone(),
+            variables: self.variables.clone(),
+            declared: self.declared.clone(),
+            ..Self::default()
+        })
+    }
+
     /// How many ops compute something, and how many functions there are.
     pub(super) fn size(&self) -> (usize, usize) {
         let ops = ops_in(&self.module, self.module.body()).into_iter();

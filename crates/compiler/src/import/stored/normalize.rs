@@ -11,9 +11,10 @@ use super::cut::Nodes;
 use crate::derived;
 use crate::edit::{function_ops, ops_in};
 
-/// Decodes the tensors that TensorFlow prints as a message, which are those of its own element types.
+/// Decodes the tensors that TensorFlow prints as a message, which are those of its own element types, and sparse ones.
 pub fn constants(module: &mut Module) -> Result<()> {
     for op in ops_in(module, module.body()) {
+        crate::tflite::sparse::decode(module, op).map_err(|error| error.at(&module[op].location))?;
         let data = &mut module[op];
         if let Some(Attribute::Opaque(text)) = data.attributes.get("value")
             && text.contains("tensor_proto")

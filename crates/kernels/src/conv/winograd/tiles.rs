@@ -77,7 +77,7 @@ impl Winograd {
         out: &mut [f32],
     ) {
         let channels = self.filter.output_channels;
-        let pixels = window.checked_pixels(input, self.filter.input_channels, out, channels);
+        let pixels = window.checked_pixels(input, self.filter.input_channels, out.len(), channels);
         assert_eq!([window.kernel, window.stride], [self.filter.kernel, self.stride]);
         assert_eq!(
             [direct.len(), transformed.len()],

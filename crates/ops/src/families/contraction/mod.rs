@@ -129,6 +129,8 @@ op! {
         /// For each axis of `depth` and then of `columns`, the axis that it was in the unpacked weights.
         order: Vec<usize>,
         bf16: bool = false,
+        /// Whether the weights are the blocks that are not zero.
+        pruned: bool = false,
         epilogue: Vec<Step>,
     }
 }
@@ -146,7 +148,16 @@ impl Linear {
         Ok((self.shape(x)?, usize::product(&x[..self.rows])))
     }
 
-    fn shape<D: Extent>(&self, x: &[D]) -> Result<Dims<D>> {
+    /// The unpacked weights as a matrix, unless they would have to be permuted for that.
+    fn in_place<'w>(&self, weights: &'w [f32]) -> Option<Matrix<'w>> {
+        let (rows, columns) = (usize::product(&self.depth), usize::product(&self.columns));
+        match self.order[..] {
+            [1, 0] if self.depth.len() == 1 => Some(Matrix::row_major(weights, columns, rows).transposed()),
+            _ => self.order.is_sorted().then(|| Matrix::row_major(weights, rows, columns)),
+        }
+    }
+
+    pub(super) fn shape<D: Extent>(&self, x: &[D]) -> Result<Dims<D>> {
         let (rows, depth) = x.split_at(self.rows.min(x.len()));
         let fits = x.len() == self.rows + self.depth.len()
             && depth.iter().zip(&self.depth).all(|(dim, &size)| dim.merge(D::of(size)).is_some());
@@ -184,7 +195,7 @@ impl Primitive for Linear {
     fn derived(&self) -> Result<Vec<(usize, Derived)>> {
         let packing =
             Packing::matrix(tensor::element_count(&self.depth)?, tensor::element_count(&self.columns)?);
-        Ok(vec![(1, Derived::Packed(packing))])
+        Ok(Vec::from_iter((!self.pruned).then_some((1, Derived::Packed(packing)))))
     }
 
     fn bind(self, cx: &Bind) -> Result<Kernel> {
@@ -195,11 +206,17 @@ impl Primitive for Linear {
             rounded.map_or_else(|| gemm::packed_len(isa, depth, columns), |way| way.packed_len());
         Ok(Kernel::new(move |frame| {
             let (x, weights) = (frame.input(0), frame.input(1).values()?);
-            ensure!(weights.len() == packed_len, "the weights were not packed for {isa}");
+            ensure!(
+                if self.pruned { weights.len() >= columns } else { weights.len() == packed_len },
+                "the weights were not packed for {isa}"
+            );
             let (shape, rows) = self.shape_and_rows(x.shape())?;
             let a = Matrix { data: x.values()?, rows, columns: depth, row_stride: depth, column_stride: 1 };
             frame.finish(finisher.run(frame, &shape, self.columns.len(), |epilogue, out| match &rounded {
                 Some(way) => way.multiply(frame.threads, a.data, weights, epilogue, out),
+                None if self.pruned => {
+                    gemm::pruned::multiply(isa, frame.threads, a, weights, columns, epilogue, out)
+                }
                 None => gemm::multiply_packed(isa, frame.threads, a, weights, columns, epilogue, out),
             })?)
         }))
@@ -230,6 +247,7 @@ impl Packable for Contract {
                 columns: columns.into(),
                 order,
                 bf16: false,
+                pruned: false,
                 epilogue: Vec::new(),
             },
             columns.into(),
@@ -238,7 +256,11 @@ impl Packable for Contract {
 
     fn round(linear: &mut Linear, isa: Isa) {
         let filter = Filter::matrix(usize::product(&linear.depth), usize::product(&linear.columns));
-        linear.bf16 = Rounded::new(isa, &filter).is_some();
+        linear.bf16 = !linear.pruned && Rounded::new(isa, &filter).is_some();
+    }
+
+    fn prune(linear: &mut Linear, weights: &[f32]) {
+        linear.pruned = linear.in_place(weights).is_some_and(gemm::pruned::pays);
     }
 
     fn pack(
@@ -251,10 +273,9 @@ impl Packable for Contract {
         let Target { isa, threads } = target;
         let (rows, columns) = (usize::product(&linear.depth), usize::product(&linear.columns));
         let permuted;
-        let (data, row_stride, column_stride) = match linear.order[..] {
-            [1, 0] if linear.depth.len() == 1 => (weights, 1, rows),
-            _ if linear.order.is_sorted() => (weights, columns, 1),
-            _ => {
+        let matrix = match linear.in_place(weights.values()?) {
+            Some(matrix) => matrix,
+            None => {
                 let dense = strides_of(weights.shape());
                 let (shape, from): (Shape, Strides) =
                     linear.order.iter().map(|&axis| (weights.shape()[axis], dense[axis])).unzip();
@@ -271,10 +292,13 @@ impl Packable for Contract {
                     to,
                 );
                 permuted = copy;
-                (&permuted, columns, 1)
+                Matrix::row_major(permuted.values()?, rows, columns)
             }
         };
-        let matrix = Matrix { data: data.values()?, rows, columns, row_stride, column_stride };
+        if linear.pruned {
+            let blocks = gemm::pruned::pack(matrix, scale);
+            return Tensor::new(&[blocks.len()], &blocks);
+        }
         if let Some(way) = product::rounded(linear.bf16, isa, &Filter::matrix(rows, columns))? {
             return product::pack_rounded(&way, threads, matrix, scale);
         }

@@ -28,6 +28,7 @@ mod convert;
 mod fake;
 mod layers;
 mod range;
+pub mod uniform;
 
 use arithmetic::{
     QuantizedAdd, QuantizedBiasAdd, QuantizedConcat, QuantizedMul, QuantizedRelu, QuantizedRelu6,

@@ -14,6 +14,7 @@ pub mod legacy;
 mod movement;
 mod products;
 mod program;
+pub mod quantized;
 mod reductions;
 mod rules;
 mod size;
@@ -26,6 +27,7 @@ use checks::{AssertShape, Expect};
 pub use clamping::ClampIndices;
 use clamping::UpdateClamped;
 use ir::{Attribute, Type, Value};
+pub(crate) use products::convolve;
 use program::{Held, Program};
 pub use size::{ONE, Size, ZERO};
 use tensor::{DType, Result, bail, ensure};
@@ -88,7 +90,8 @@ impl XlaCallModule {
             Unimplemented,
             "it has version {version}, and this release reads up to {newest}"
         );
-        ir::stablehlo::read(&self.module.0, "module")
+        let mut module = ir::stablehlo::read(&self.module.0, "module")?;
+        quantized::legalize(&mut module).map(|()| module)
     }
 
     /// The arguments that come before the op's own.

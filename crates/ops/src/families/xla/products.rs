@@ -129,6 +129,46 @@ fn dot(b: &mut Builder, call: &Call, [left, right]: [Side; 2]) -> Result<Vec<Vie
     Ok(vec![View::laid_out(b.cast(product, dtype)?, result.into_iter().map(Some).collect(), sizes)])
 }
 
+/// `stablehlo.convolution` on values of one rank and type. The field `same_padding` asks for TensorFlow's `SAME`.
+pub fn convolve(b: &mut Builder, fields: ir::Attributes, operands: [Value; 2], rank: usize) -> Result<Value> {
+    let results = vec![(b.dtype(operands[0]), tensor::PartialShape::UNRANKED)];
+    let view = |x: Value| {
+        let dims = b.fact(x).dims().filter(|dims| dims.len() == rank);
+        let known = |axis: usize| Some(Size::Known(dims?[axis].value().filter(|&size| size != 1)?));
+        View::dense(x, (0..rank).map(|axis| known(axis).unwrap_or(Size::Of(x, axis))).collect())
+    };
+    let call = Call { fields, operands: operands.map(view).into(), results, ..Call::default() };
+    convolution(b, &call)?[0].whole(b)
+}
+
+/// Before and after each spatial axis.
+fn same_padding(
+    b: &mut Builder,
+    [x, filter]: [&View; 2],
+    [strides, spacing, dilations]: &[Vec<i64>; 3],
+) -> Result<Vec<Size>> {
+    let mut padding = Vec::new();
+    for (axis, &stride) in strides.iter().enumerate() {
+        let mut last = |size: Size, step| size.then(b, &[(To::Sub, ONE), (To::Mul, Size::Known(step))]);
+        let (last, reach) =
+            (last(x.sizes[axis + 1], spacing[axis])?, last(filter.sizes[axis], dilations[axis])?);
+        let stride = Size::Known(stride);
+        let all = last.then(
+            b,
+            &[
+                (To::FloorDiv, stride),
+                (To::Mul, stride),
+                (To::Add, reach),
+                (To::Sub, last),
+                (To::Maximum, ZERO),
+            ],
+        )?;
+        let before = all.apply(b, To::FloorDiv, Size::Known(2))?;
+        padding.extend([before, all.apply(b, To::Sub, before)?]);
+    }
+    Ok(padding)
+}
+
 fn convolution(b: &mut Builder, call: &Call) -> Result<Vec<View>> {
     let ([x, filter], padding) = call
         .operands
@@ -181,7 +221,18 @@ fn convolution(b: &mut Builder, call: &Call) -> Result<Vec<View>> {
                 [x.rearranged(&[Some(0), None, Some(1)]), filter.rearranged(&[None, Some(0), Some(1)])];
             View::open(slide(b, &lifted, &[ZERO; 2], &[vec![1], vec![1], vec![1]])?, 3).transposed([0, 2])
         }
-        _ => View::open(slide(b, &[x, filter], &padding, &steps)?, rank),
+        _ if call.flag("same_padding") && steps[1].iter().all(|&step| step == 1) => {
+            let (sliding, operands) = (
+                Sliding::explicit(&steps[0], &steps[2], &vec![0; 2 * count])?.same(),
+                [x.whole(b)?, filter.whole(b)?],
+            );
+            View::open(b.op(Convolve { sliding, depthwise: false }, &operands)?, rank)
+        }
+        _ => {
+            let padding =
+                if call.flag("same_padding") { same_padding(b, [&x, &filter], &steps)? } else { padding };
+            View::open(slide(b, &[x, filter], &padding, &steps)?, rank)
+        }
     };
     Ok(vec![result.transposed((0..rank).filter_map(|axis| orders[2].iter().position(|&own| own == axis)))])
 }

@@ -114,7 +114,12 @@ fn custom(target: &str) -> Option<Rule> {
         },
         "ApproxTopK" => approximate_top_k,
         // As ops they have attributes, and as custom calls the bounds of upstream's interpreter.
-        "check.eq" | "check.expect_eq" | "check.expect_eq_const" => |b, call| expect(b, call, "eq", 0.0, 0),
+        "check.eq" => |b, call| {
+            expect(b, call, "eq", 0.0, 0)?;
+            let holds = b.constant(Tensor::scalar(tensor::Bool::from(true)));
+            Ok(vec![View::scalar(holds)])
+        },
+        "check.expect_eq" | "check.expect_eq_const" => |b, call| expect(b, call, "eq", 0.0, 0),
         "check.expect_close" => |b, call| {
             let default = if call.fields.get("call_target_name").is_some() { 3 } else { 1 };
             expect(b, call, "close", 0.0, call.get_or("max_ulp_difference", default)?)

@@ -2,7 +2,7 @@
 
 use ir::{Attributes, Value};
 use smallvec::SmallVec;
-use tensor::{Result, Tensor};
+use tensor::{DType, Result, Tensor};
 
 use super::Builder;
 use crate::framework::fact::MAX_SYMBOLIC;
@@ -12,6 +12,7 @@ use crate::{Behavior, Contents, Dim, Effects, Fact, OpDef, PrimitiveHooks};
 /// How many elements an op may add to those of its operands and still be folded. Larger fills, tilings and
 /// broadcasts are cheaper to compute than to keep.
 const MAX_FOLDED_GROWTH: usize = 1 << 18;
+const MAX_WIDENED: usize = 1 << 18;
 
 impl Builder<'_> {
     pub(super) fn infer(
@@ -83,7 +84,10 @@ impl Builder<'_> {
         // A result whose size depends on the data, as `Where`'s does, is not risked.
         let produced = results.iter().try_fold(0_usize, |total, fact| total.checked_add(fact.count()?))?;
         let consumed: usize = tensors.iter().map(Tensor::len).sum();
-        (produced <= consumed + MAX_FOLDED_GROWTH)
+        // The weights of an integer product stay bytes, which is what `pack-weights` makes of them again.
+        let widens_codes = matches!((&tensors[..], results), ([codes], [result])
+            if codes.dtype().size() == 1 && codes.dtype() != DType::Bool && result.dtype == DType::I32 && produced > MAX_WIDENED);
+        (produced <= consumed + MAX_FOLDED_GROWTH && !widens_codes)
             .then(|| self.run(hooks, attributes, &tensors, results.len()))?
     }
 
