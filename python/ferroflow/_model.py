@@ -1,3 +1,4 @@
+import contextlib
 import importlib.util
 import os
 import warnings
@@ -70,6 +71,10 @@ class Model:
         ):
             warnings.warn(f"left out of the bundle: {cause}", stacklevel=2)
 
+    def device_counters(self) -> dict[str, int]:
+        """Executions, compilations, uploads of weights and live buffers. It is empty without a device."""
+        return dict(self._model.device_counters())
+
     def save_variables(self, prefix: Path) -> None:
         """Writes the variables and mutable tables as a TensorFlow checkpoint, under the model's own keys."""
         self._model.save_variables(os.fsdecode(prefix))
@@ -90,12 +95,21 @@ def _paths(paths: Path | Iterable[Path]) -> list[str]:
     return list(map(os.fsdecode, [paths] if isinstance(paths, str | os.PathLike) else paths))
 
 
+def _package(name: str) -> str | None:
+    """The folder of one of this interpreter's packages, which is not imported."""
+    with contextlib.suppress(ModuleNotFoundError):
+        if (package := importlib.util.find_spec(name)) and package.origin:
+            return os.path.dirname(package.origin)
+    return None
+
+
+def _plugin(device: Path) -> str:
+    folders = (_package(f"jax_plugins.xla_cuda{version}") for version in (13, 12) if device == "cuda")
+    return next((os.path.join(folder, "xla_cuda_plugin.so") for folder in folders if folder), os.fsdecode(device))
+
+
 def _tensorflow(fallback: bool | Path) -> str | None:
-    """The library that was named, or else this interpreter's package, which is not imported."""
-    if not isinstance(fallback, bool):
-        return os.fsdecode(fallback)
-    package = importlib.util.find_spec("tensorflow")
-    return os.path.dirname(package.origin) if package and package.origin else None
+    return _package("tensorflow") if isinstance(fallback, bool) else os.fsdecode(fallback)
 
 
 def _composites(given: Definition | Iterable[Definition]) -> list[tuple[str, str | None]]:
@@ -110,7 +124,10 @@ def load(
     tags: str | Iterable[str] | None = None,
     threads: int | None = None,
     *,
-    precision: Literal["f32", "bf16"] = "f32",
+    precision: Literal["f32", "tf32", "bf16"] = "f32",
+    device: Path | None = None,
+    placement: Literal["auto", "all"] = "auto",
+    device_cache: Path | None = None,
     allow_read: Path | Iterable[Path] = (),
     allow_write: Path | Iterable[Path] = (),
     fallback: bool | Path = False,
@@ -118,11 +135,13 @@ def load(
     fallback_ops: str | Iterable[str] = (),
     composites: Definition | Iterable[Definition] = (),
 ) -> Model:
-    """Opens a SavedModel's folder, a folder of its numbered versions, a GraphDef (`.pb`, `.pbtxt`), `.mlir` or `.ffb`.
+    """Opens a SavedModel's folder, a folder of its versions, a GraphDef (`.pb`, `.pbtxt`), `.mlir`, `.tflite` or `.ffb`.
 
     `tags` choose a MetaGraph. By default it is the only one, or the one tagged `serve`.
     `threads` is the most that one call uses. By default it is one for each core.
-    With `precision="bf16"`, products round their operands to bfloat16 on CPUs where that is faster.
+    `precision` is what products may round their operands to, where that is faster.
+    `device` is `"cuda"` or a PJRT plugin's path. It gets the clusters that pay for their transfers, or with
+    `placement="all"` all that it can run. `device_cache` is a folder that keeps what has been compiled for it.
     The model's ops may read its own folder and those of `allow_read`, and write only those of `allow_write`.
 
     With `fallback`, which may be a library's path, TensorFlow runs the ops that Ferroflow lacks, those of
@@ -137,6 +156,7 @@ def load(
         tags=None if tags is None else _names(tags),
         threads=threads,
         precision=precision,
+        device=None if device is None else (_plugin(device), placement, device_cache),
         allow_read=_paths(allow_read),
         allow_write=_paths(allow_write),
         fallback=(_tensorflow(fallback or True), libraries, forced)

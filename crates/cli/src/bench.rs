@@ -4,7 +4,7 @@ use std::hint::black_box;
 use std::thread;
 use std::time::{Duration, Instant};
 
-use ferroflow::Result;
+use ferroflow::{DeviceCounters, Result};
 use serde_json::{Value, json};
 
 use crate::terminal;
@@ -68,6 +68,7 @@ pub fn bench(args: &Args) -> Result<String> {
 
     let named = function.inputs().iter().map(|spec| &spec.name).zip(&tensors);
     let (isa, threads, precision) = (model.isa(), model.threads(), model.precision().to_string());
+    let counters = model.device_counters().map(DeviceCounters::named);
     if args.json {
         let all = steady.into_iter().chain(means.map(|(name, _, time)| (name, time)));
         let report = json!({
@@ -80,19 +81,32 @@ pub fn bench(args: &Args) -> Result<String> {
             "steady": all.map(|(name, time)| (name, time.as_secs_f64())).collect::<Value>(),
             "calls": times.len(),
             "calls_per_second": rate,
+            "device": counters.map(Value::from_iter),
         });
         return Ok(format!("{report:#}\n"));
     }
     let inputs =
         named.map(|(name, tensor)| format!("input         {name}: {} {:?}", tensor.dtype(), tensor.shape()));
-    Ok(terminal::lines(inputs.chain([
-        format!("machine       {isa}, threads: {threads}, precision: {precision}"),
-        format!("load          {load:.2?}"),
-        format!("first answer  {first:.2?}, with compiling"),
-        format!("steady        {}", steady.map(|(name, time)| format!("{name} {time:.2?}")).join(", ")),
-        format!("mean          {}", means.map(|(_, how, time)| format!("{time:.2?} {how}")).join(", ")),
-        format!("calls         {}, {rate:.1} a second", times.len()),
-    ])))
+    Ok(terminal::lines(
+        inputs
+            .chain([
+                format!("machine       {isa}, threads: {threads}, precision: {precision}"),
+                format!("load          {load:.2?}"),
+                format!("first answer  {first:.2?}, with compiling"),
+                format!(
+                    "steady        {}",
+                    steady.map(|(name, time)| format!("{name} {time:.2?}")).join(", ")
+                ),
+                format!(
+                    "mean          {}",
+                    means.map(|(_, how, time)| format!("{time:.2?} {how}")).join(", ")
+                ),
+                format!("calls         {}, {rate:.1} a second", times.len()),
+            ])
+            .chain(counters.map(|all| {
+                format!("device        {}", all.map(|(name, count)| format!("{name} {count}")).join(", "))
+            })),
+    ))
 }
 
 fn timed<T>(work: impl FnOnce() -> Result<T>) -> Result<(T, Duration)> {

@@ -52,8 +52,8 @@ pub struct Call {
     /// The most threads to use [default: one for each core]
     #[arg(long, value_name = "N")]
     threads: Option<NonZeroUsize>,
-    /// With bf16, products round their operands to bfloat16, on CPUs where that is faster
-    #[arg(long, value_name = "f32|bf16", default_value_t)]
+    /// What products may round their operands to, where that is faster
+    #[arg(long, value_name = "f32|tf32|bf16", default_value_t)]
     precision: Precision,
 }
 

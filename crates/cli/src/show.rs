@@ -1,6 +1,6 @@
 //! `ferroflow show`.
 
-use ferroflow::{DType, Function, Model, Result, TensorSpec, Unsupported};
+use ferroflow::{DType, Function, Model, Result, Split, TensorSpec, Unsupported};
 use serde_json::{Value, json};
 
 use crate::model::{Selection, Source, has_signatures};
@@ -23,6 +23,7 @@ struct Entry {
     /// An error if it cannot be imported at all.
     unsupported: Result<Vec<Unsupported>>,
     delegated: Vec<Unsupported>,
+    split: Option<Split>,
 }
 
 impl Entry {
@@ -31,13 +32,15 @@ impl Entry {
         let function = selection.function(model, &model.placeholders());
         let specs = |side: fn(&Function) -> &[TensorSpec]| function.as_ref().map_or(&[][..], side).to_vec();
         let (inputs, outputs) = (specs(Function::inputs), specs(Function::outputs));
-        let mut delegated = Vec::new();
+        let (mut delegated, mut split) = (Vec::new(), None);
         let unsupported = function.and_then(|function| {
             let unsupported = function.unsupported()?;
-            delegated = if unsupported.is_empty() { function.delegated()? } else { Vec::new() };
+            if unsupported.is_empty() {
+                (delegated, split) = (function.delegated()?, function.split()?);
+            }
             Ok(unsupported)
         });
-        Self { signature: selection.signature, inputs, outputs, unsupported, delegated }
+        Self { signature: selection.signature, inputs, outputs, unsupported, delegated, split }
     }
 
     /// A command line that runs it, if it can be run.
@@ -69,6 +72,7 @@ impl Entry {
             "outputs": specs(&self.outputs),
             "unsupported": self.unsupported.iter().flatten().map(op).collect::<Value>(),
             "delegated": self.delegated.iter().map(op).collect::<Value>(),
+            "device": self.split.as_ref().map(|split| json!({ "share": split.share, "ops": Value::from_iter(split.ops.clone()) })),
             "error": self.unsupported.as_ref().err().map(ToString::to_string),
             "command": self.command(source),
         })
@@ -98,6 +102,10 @@ impl Entry {
         lines.extend(self.delegated.iter().map(|Unsupported { op, count, example_node, .. }| {
             format!("  delegated op {op}: {count} x, as in {example_node:?}")
         }));
+        if let Some(split) = &self.split {
+            lines.push(format!("  on the device: {:.1}% of the arithmetic", 100.0 * split.share));
+            lines.extend(split.ops.iter().map(|(op, count)| format!("    {op}: {count} x")));
+        }
         lines.extend(self.command(source).map(|command| format!("  $ {command}")));
         lines
     }

@@ -2,6 +2,7 @@
 
 mod conventions;
 mod derived;
+pub mod device;
 mod edit;
 mod emit;
 pub mod export;

@@ -81,8 +81,15 @@ pub fn program(mut module: Module, cx: &Context, weights: &Weights) -> Result<Pr
         let pass = passes::find(name).map_err(|error| error.at(SKIPPED))?;
         optional.retain(|&name| name != pass.name);
     }
-    passes::run(&mut module, &[NORMALIZE, LOWER, &optional, &[PLAN_BUFFERS]].concat(), cx)?;
+    lower(&mut module, cx)?;
+    cx.register_cluster.inspect(|register| crate::device::extract(&mut module, register));
+    passes::run(&mut module, &[&optional[..], &[PLAN_BUFFERS]].concat(), cx)?;
     emit(&module, MAIN, weights)
+}
+
+/// From an imported graph to primitives, on the host and on any device.
+pub fn lower(module: &mut Module, cx: &Context) -> Result<()> {
+    passes::run(module, &[NORMALIZE, LOWER, cx.placement.map_or(&[], |_| &["place-on-device"])].concat(), cx)
 }
 
 /// Makes the function `entry` of a lowered module ready to run.

@@ -86,6 +86,10 @@ impl Function {
         }
     }
 
+    pub(crate) fn source(&self) -> &Source {
+        &self.inner.source
+    }
+
     pub(crate) fn is(&self, other: &Self) -> bool {
         Arc::ptr_eq(&self.inner, &other.inner)
     }

@@ -11,7 +11,7 @@ use tensor::{Result, bail, ensure};
 use walkdir::WalkDir;
 
 use crate::source::{Program, Source};
-use crate::{Composites, CustomOp, Fallback, Function, Precision, TensorSpec, quoted};
+use crate::{Composites, CustomOp, Device, Fallback, Function, Precision, TensorSpec, quoted};
 
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
@@ -34,6 +34,8 @@ pub struct Options {
     pub checkpoint: Option<PathBuf>,
     /// Without it, TensorFlow is never loaded.
     pub fallback: Option<Fallback>,
+    /// Without one, all runs on the CPU.
+    pub device: Option<Device>,
     pub composites: Vec<Composites>,
     pub custom_ops: Vec<Arc<dyn CustomOp>>,
 }

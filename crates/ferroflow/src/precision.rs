@@ -14,11 +14,13 @@ pub enum Precision {
     /// Those with constant weights round their operands to bfloat16, and sum in float32. It needs AVX-512 BF16, and
     /// other CPUs keep to float32.
     Bf16,
+    /// A GPU may round their operands to 11 bits. The CPU keeps to float32.
+    Tf32,
 }
 
 impl Precision {
     pub(crate) fn on(self, isa: Isa) -> Self {
-        if Rounded::is_available(isa) { self } else { Self::F32 }
+        if self == Self::Bf16 && Rounded::is_available(isa) { self } else { Self::F32 }
     }
 }
 
@@ -29,13 +31,18 @@ impl FromStr for Precision {
         match name.to_ascii_lowercase().as_str() {
             "f32" | "float32" => Ok(Self::F32),
             "bf16" | "bfloat16" => Ok(Self::Bf16),
-            _ => bail!("the precision must be f32 or bf16, got {name:?}"),
+            "tf32" => Ok(Self::Tf32),
+            _ => bail!("the precision must be f32, tf32 or bf16, got {name:?}"),
         }
     }
 }
 
 impl fmt::Display for Precision {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.pad(if *self == Self::F32 { "f32" } else { "bf16" })
+        f.pad(match self {
+            Self::F32 => "f32",
+            Self::Bf16 => "bf16",
+            Self::Tf32 => "tf32",
+        })
     }
 }

@@ -18,6 +18,7 @@ use runtime::Executable;
 use tensor::Result;
 
 use crate::bundled::Bundled;
+use crate::device::Accelerator;
 use crate::premises::Premises;
 use crate::state::State;
 use crate::{Options, Precision};
@@ -30,6 +31,7 @@ pub struct Source {
     pub precision: Precision,
     pub state: State,
     pub extensions: Extensions,
+    pub accelerator: Option<Arc<Accelerator>>,
     pub options: Options,
     weights: ArcSwap<Weights>,
 }
@@ -84,7 +86,11 @@ impl Source {
         }
         options.allow_read.iter().try_for_each(|folder| files.allow_read(folder))?;
         options.allow_write.iter().try_for_each(|folder| files.allow_write(folder))?;
-        let extensions = crate::extensions::gather(options, program.graph(), target.threads.limit())?;
+        let mut extensions = crate::extensions::gather(options, program.graph(), target.threads.limit())?;
+        let open = |device| Accelerator::open(device, options.precision, target).map(Arc::new);
+        let accelerator = options.device.as_ref().map(open).transpose()?;
+        extensions.providers.device = accelerator.clone().map(|device| device as _);
+        extensions.placement = options.device.as_ref().map(|device| device.placement);
         match &mut program {
             Program::SavedModel(model) => model.graph.declared = extensions.declared.clone(),
             Program::GraphDef(graph) => graph.declared = extensions.declared.clone(),
@@ -94,6 +100,7 @@ impl Source {
         Ok(Self {
             state: State::new(&program, files, extensions.providers.clone(), options.in_memory)?,
             extensions,
+            accelerator,
             options: options.clone(),
             path,
             program,
@@ -162,6 +169,7 @@ impl Source {
         if let Program::Bundle(bundled) = &self.program
             && self.precision == Precision::F32
             && !self.extensions.has_kernels()
+            && self.accelerator.is_none()
             && let Some(executable) = bundled.stored_plan(cut, &self.state.resources)?
         {
             return self.load_for(cut).map(|()| (executable, Premises::new(&self.state, None)));
@@ -178,7 +186,10 @@ impl Source {
         premises.has_foreign_state = self.has_foreign_state(cut)?;
         let premises = RefCell::new(premises);
         let assume_variable = |name: &str, access| premises.borrow_mut().assume(&self.state, name, access);
+        let register = self.accelerator.as_ref().map(|device| |cluster| device.register(cluster));
         let cx = Context {
+            placement: self.extensions.placement,
+            register_cluster: register.as_ref().map(|register| register as _),
             bf16: self.precision == Precision::Bf16,
             extensions: Some(&self.extensions),
             ..Context::new(self.target, &assume_variable)

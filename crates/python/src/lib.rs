@@ -8,7 +8,7 @@ mod signals;
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
 
-use ferroflow::{Composites, Error, Fallback, Options};
+use ferroflow::{Composites, Device, Error, Fallback, Options};
 use pyo3::prelude::*;
 
 use crate::function::Function;
@@ -34,6 +34,8 @@ struct Settings {
     allow_write: Vec<PathBuf>,
     /// The library, the libraries of custom ops, and the ops that are forced.
     fallback: Option<(Option<PathBuf>, Vec<PathBuf>, Vec<String>)>,
+    /// The plugin, the placement and the cache.
+    device: Option<(PathBuf, String, Option<PathBuf>)>,
     /// Each a file, or else the name of the text that follows.
     composites: Vec<(PathBuf, Option<String>)>,
 }
@@ -47,6 +49,10 @@ impl Settings {
         if let Some(parts) = self.fallback {
             let fallback = options.fallback.insert(Fallback::default());
             (fallback.library, fallback.op_libraries, fallback.ops) = parts;
+        }
+        if let Some((plugin, placement, cache)) = self.device {
+            let device = options.device.insert(Device::new(plugin));
+            (device.placement, device.cache) = (placement.parse()?, cache);
         }
         for (path, text) in self.composites {
             let parse = |text: String| Composites::parse(&text, &path.to_string_lossy());
@@ -74,6 +80,10 @@ impl Model {
 
     fn precision(&self) -> String {
         self.0.precision().to_string()
+    }
+
+    fn device_counters(&self) -> Vec<(&'static str, u64)> {
+        self.0.device_counters().into_iter().flat_map(|counters| counters.named()).collect()
     }
 
     fn tags(&self) -> &[String] {

@@ -81,6 +81,10 @@ impl Settings {
         (options.allow_read, options.allow_write) = (flags.allow_read.clone(), flags.allow_write.clone());
         (options.precision, options.in_memory) = (flags.precision, true);
         flags.extensions.apply(&mut options)?;
+        if let Some(device) = &mut options.device {
+            // A model that fails to load is only retried, and a missing device must stop the server.
+            device.compiles_in_background = device.platform().map(|_| true)?;
+        }
 
         let iterations = session.model_warmup_options.and_then(|warmup| warmup.num_request_iterations);
         if let Some(parameters) = &session.batching_parameters {

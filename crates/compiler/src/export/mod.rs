@@ -29,7 +29,7 @@ use crate::edit::{Linker, free_name, symbols};
 use crate::extend::Extensions;
 use crate::import::MAIN;
 use crate::passes::{self, Access, Assumed, Context};
-use crate::pipeline::{LOWER, NORMALIZE, OPTIMIZE, SCHEDULE};
+use crate::pipeline::{NORMALIZE, OPTIMIZE, SCHEDULE};
 
 /// Packing and slicing suit one machine, fusion must follow packing, and feature programs have no text. All are done
 /// when a file is loaded.
@@ -120,7 +120,11 @@ fn build(
         let value = (access == Access::Read).then(|| state.resources.variable(name).peek()).transpose()?;
         value.flatten().map_or(Ok(Assumed::Nothing), |value| assets.relocate(value).map(Assumed::Value))
     };
-    let cx = Context { extensions: Some(state.extensions), ..Context::new(target, &assume_variable) };
+    let cx = Context {
+        extensions: Some(state.extensions),
+        placement: state.extensions.placement,
+        ..Context::new(target, &assume_variable)
+    };
     let run = |module: &mut Module, names: &[&[&str]]| passes::run(module, &names.concat(), &cx);
     match stage {
         Stage::TfExecutor => {}
@@ -130,7 +134,12 @@ fn build(
             let portable = |names: &[&'static str]| {
                 Vec::from_iter(names.iter().copied().filter(|name| !FOR_ONE_MACHINE.contains(name)))
             };
-            run(&mut module, &[NORMALIZE, LOWER, &portable(OPTIMIZE)])?;
+            // Ops can be placed only if their ranks are known, and the result is not for loading.
+            for (entry, &function) in entries.iter().zip(&functions).filter(|_| cx.placement.is_some()) {
+                declare_inputs(&mut module, function, entry);
+            }
+            crate::pipeline::lower(&mut module, &cx)?;
+            run(&mut module, &[&portable(OPTIMIZE)])?;
             // The declared shapes tell the costs, and no op is changed by them.
             entries
                 .iter()

@@ -30,6 +30,8 @@ pub struct Extensions {
     pub tensorflow: Declarations,
     pub forced: Forced,
     pub providers: Providers,
+    /// If there is a device.
+    pub placement: Option<crate::device::Placement>,
     /// For each variable or table that has been placed, whether it is TensorFlow's.
     pub resources: Mutex<BTreeMap<String, bool>>,
 }

@@ -13,7 +13,7 @@ use super::held::{Form, Held};
 use super::hlo::{Hlo, MAX_LOCAL_LEN, Size};
 use super::report::{Lowered, Report};
 use super::source::Source;
-use super::{arithmetic, indexing, lists, movement, positions, products, reductions, variables};
+use super::{arithmetic, codes, indexing, lists, movement, positions, products, reductions, variables};
 
 /// A loop's body is lowered again whenever what it carries proves less fixed than it began.
 const MAX_OPS: usize = 4_000_000;
@@ -173,8 +173,14 @@ impl Function<'_> {
                 .map(|&value| self.fact(value).dtype)
                 .find(|&dtype| !has_type(dtype));
             foreign.map_or(Ok(()), |dtype| Err(error!(Unimplemented, "StableHLO has no {dtype}")))?;
-            let families =
-                [arithmetic::rule, movement::rule, products::rule, reductions::rule, indexing::rule];
+            let families = [
+                arithmetic::rule,
+                movement::rule,
+                products::rule,
+                reductions::rule,
+                indexing::rule,
+                codes::rule,
+            ];
             let results = match families.iter().find_map(|rule| rule(name)).map(|rule| rule(h, &source)) {
                 Some(Ok(results)) => results,
                 failure if positions::moves_elements(name) => {

@@ -4,6 +4,7 @@
 //! `positions`. Lists become tensors, and variables that are written become arguments and results.
 
 mod arithmetic;
+mod codes;
 mod function;
 mod held;
 mod hlo;
@@ -28,7 +29,8 @@ use ops::families::state::variables::VarHandleOp;
 use ops::{AttributeValue, Behavior, Builder, Declaration, Effects, Fact, Mode, Target};
 use tensor::{Result, Tensor, bail};
 
-use self::function::{Function, has_type};
+use self::function::Function;
+pub(crate) use self::function::has_type;
 use self::held::Held;
 use self::hlo::Hlo;
 pub use self::report::Report;

@@ -65,7 +65,7 @@ fn find(module: &Module, body: Block) -> (Vec<Op>, Vec<Value>) {
     (invariant, wanted.into_iter().collect())
 }
 
-pub(super) fn is_pure(module: &Module, op: Op) -> bool {
+pub(crate) fn is_pure(module: &Module, op: Op) -> bool {
     let data = &module[op];
     match Flow::of(module, op) {
         Some(_) => {

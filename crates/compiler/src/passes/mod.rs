@@ -31,12 +31,14 @@ use std::cell::RefCell;
 
 pub(crate) use buffers::{REGISTERS, RELEASED};
 pub use freeze::{Access, Assumed};
+pub(crate) use hoist::is_pure;
 use ir::{Block, Location, Module, Op};
 use ops::{Builder, Mode, Target, Values};
 pub(crate) use replacements::Replacements;
 use tensor::{Result, error};
 pub(crate) use users::{Users, all_operands, captured, captured_by, users_in};
 
+use crate::device::{Cluster, Placement};
 use crate::extend::Extensions;
 use crate::quantize::passes as quantized;
 use crate::schedule;
@@ -55,6 +57,10 @@ pub struct Context<'a> {
     /// Whether products with constant weights may round their operands to bfloat16.
     pub bf16: bool,
     pub extensions: Option<&'a Extensions>,
+    /// With one, clusters go to a device.
+    pub placement: Option<Placement>,
+    /// Takes over a cluster, and gives the name that it is called by.
+    pub register_cluster: Option<&'a dyn Fn(Cluster) -> String>,
     /// What passes have to say, a line each.
     pub remarks: RefCell<Vec<String>>,
 }
@@ -68,6 +74,8 @@ impl<'a> Context<'a> {
             saves_space: false,
             bf16: false,
             extensions: None,
+            placement: None,
+            register_cluster: None,
             remarks: RefCell::default(),
         }
     }
@@ -175,6 +183,11 @@ pub const PASSES: &[Pass] = &[
         run: loops::run,
     },
     Pass { name: "pack-weights", summary: "Pack the constant weights of products", run: pack::run },
+    Pass {
+        name: "place-on-device",
+        summary: "Make functions of the clusters that a device can run, with gpurt ops around them",
+        run: crate::device::place,
+    },
     Pass {
         name: "plan-buffers",
         summary: "Give each value a register, and find its last use",

@@ -83,13 +83,7 @@ impl Estimate {
     }
 
     fn of_kernel(module: &Module, op: &OpData) -> Self {
-        let shapes =
-            |values: &[Value]| Vec::from_iter(values.iter().map(|&value| guessed_shape(module, value)));
-        let (operands, results) = (shapes(&op.operands), shapes(&op.results));
-        let stated = ops::find(&op.name).and_then(|def| match &def.behavior {
-            Behavior::Primitive(hooks) => (hooks.work)(&op.attributes, &operands, &results),
-            _ => None,
-        });
+        let (stated, results) = (stated_work(module, op), guessed_shapes(module, &op.results));
         let dtypes = || op.operands.iter().chain(&op.results).filter_map(|&value| module[value].ty.dtype());
         let elements = results.iter().map(|shape| Work::elements(shape)).fold(0, usize::saturating_add);
         let work = stated.unwrap_or(match () {
@@ -115,8 +109,22 @@ impl Estimate {
     }
 }
 
+fn stated_work(module: &Module, op: &OpData) -> Option<Work> {
+    let Behavior::Primitive(hooks) = &ops::find(&op.name)?.behavior else { return None };
+    (hooks.work)(&op.attributes, &guessed_shapes(module, &op.operands), &guessed_shapes(module, &op.results))
+}
+
+/// The arithmetic that an op says it does.
+pub fn operations(module: &Module, op: Op) -> usize {
+    if let Some(Work::Vector(count)) = stated_work(module, &module[op]) { count } else { 0 }
+}
+
+fn guessed_shapes(module: &Module, values: &[Value]) -> Vec<Shape> {
+    values.iter().map(|&value| guessed_shape(module, value)).collect()
+}
+
 /// Several unknown sizes are rarely all large.
-fn guessed_shape(module: &Module, value: Value) -> Shape {
+pub fn guessed_shape(module: &Module, value: Value) -> Shape {
     let dims = module[value].ty.shape().and_then(|shape| shape.dims()).unwrap_or(&[None]);
     let mut guesses = [GUESSED_SIZE, GUESSED_SIZE / 4].into_iter();
     dims.iter().map(|dim| dim.or_else(|| guesses.next()).unwrap_or(2)).collect()

@@ -3,17 +3,12 @@
 use std::env::consts::{DLL_PREFIX, DLL_SUFFIX};
 use std::ffi::CStr;
 use std::path::{Path, PathBuf};
-use std::process::Command;
 use std::sync::{Mutex, PoisonError};
 
 use formats::proto::{self, OpDef, OpList};
 use tensor::{Error, Result, ensure, error};
 
 use super::api::{Api, Buffer, Owned, Status, c_string, slice};
-
-/// Prints the folder of the `tensorflow` package without importing it, or anything from the working directory.
-const FIND_WHEEL: &str = "import sys; sys.path = [path for path in sys.path if path]; import importlib.util; \
-    print(importlib.util.find_spec('tensorflow').submodule_search_locations[0], end='')";
 
 /// A process can hold only one TensorFlow, which is never closed.
 #[derive(Clone, Copy)]
@@ -56,11 +51,7 @@ impl Library {
     fn load(file: &Path) -> Result<Self> {
         // SAFETY: The user has named this library as TensorFlow, and so trusts its code.
         unsafe {
-            let library = libloading::Library::new(file).map_err(|cause| {
-                let cause = std::error::Error::source(&cause).unwrap_or(&cause);
-                error!(FailedPrecondition, "{cause}")
-            })?;
-            let api = Box::leak(Box::new(Api::of(Box::leak(Box::new(library)))?));
+            let api = Box::leak(Box::new(Api::of(crate::open(file)?)?));
             let version = CStr::from_ptr((api.TF_Version)()).to_string_lossy();
             ensure!(version.starts_with("2."), FailedPrecondition, "it has version {version}, and not 2.x");
             Ok(Self(api))
@@ -107,6 +98,5 @@ fn file_at(path: &Path) -> Result<PathBuf> {
 }
 
 fn wheel() -> Option<PathBuf> {
-    let output = Command::new("python3").args(["-c", FIND_WHEEL]).output().ok()?;
-    file_at(Path::new(str::from_utf8(&output.stdout).ok()?)).ok()
+    file_at(&crate::python::package("tensorflow")?).ok()
 }

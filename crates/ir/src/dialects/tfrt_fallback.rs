@@ -106,14 +106,15 @@ pub(super) const OPS: &[OpForm] = &[
         .verify(|_, op| verify_indices(op, op.results.len())),
     OpForm::declared("tfrt_fallback_sync.set_{,sparse_matrix_}resource", "fallback {index: i64}", PLAIN),
     OpForm::declared("tfrt_fallback_sync.set_resource_dht", "!t.tensor {index: i64}", PLAIN),
+    // In MLRT code, their tensors have another type.
     OpForm::declared(
         "gpurt.compile_and_execute",
-        "fallback... {func_name: string, resource_indices: ints, used_output_indices: ints} -> fallback...",
+        "any... {func_name: string, resource_indices: ints, used_output_indices: ints} -> any...",
         "",
     ),
     OpForm::declared(
         "gpurt.{transfer_to_device,transfer_from_device,maybe_transfer_variable}",
-        "fallback -> fallback",
+        "any -> any",
         PLAIN,
     ),
 ];

@@ -42,6 +42,7 @@ pub trait Delegate: Provider {
 pub struct Providers {
     pub tensorflow: Option<Arc<dyn Delegate>>,
     pub custom: Option<Arc<dyn Provider>>,
+    pub device: Option<Arc<dyn super::gpurt::Device>>,
 }
 
 impl Providers {
@@ -50,7 +51,7 @@ impl Providers {
         resources.get_or_create("", || self.clone());
     }
 
-    fn of(cx: &Bind) -> Arc<Self> {
+    pub(super) fn of(cx: &Bind) -> Arc<Self> {
         cx.resources.get_or_create("", Self::default)
     }
 

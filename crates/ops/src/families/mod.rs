@@ -17,6 +17,7 @@ pub mod foreign;
 pub mod fractional;
 pub mod fused;
 pub mod gather;
+pub mod gpurt;
 pub mod gradients;
 pub mod graph;
 pub mod hashing;
@@ -89,6 +90,7 @@ tables! {
     fused,
     gather,
     gradients,
+    gpurt,
     graph,
     hashing,
     image,

@@ -84,8 +84,8 @@ pub struct Flags {
     /// A PlatformConfigMap, which supersedes the flags for batching, threads, tags and warmup
     #[arg(long, value_name = "FILE", help_heading = "Models")]
     pub platform_config_file: Option<String>,
-    /// With bf16, products round their operands to bfloat16, on CPUs where that is faster
-    #[arg(long, value_name = "f32|bf16", default_value_t, help_heading = "Models")]
+    /// What products may round their operands to, where that is faster
+    #[arg(long, value_name = "f32|tf32|bf16", default_value_t, help_heading = "Models")]
     pub precision: ferroflow::Precision,
     /// A folder that models' ops may read, besides their own; may be repeated
     #[arg(long, value_name = "DIR", help_heading = "Models")]

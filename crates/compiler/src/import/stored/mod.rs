@@ -14,7 +14,7 @@ use ir::{Attribute, Attributes, Module, Op, tf_executor};
 use kernels::{Isa, Threads};
 use ops::families::graph::{Placeholder, PlaceholderV2};
 use ops::{Declaration, Target};
-use tensor::{DType, PartialShape, Result, Tensor, error};
+use tensor::{DType, PartialShape, Result, Tensor, ensure, error};
 
 use self::cut::Nodes;
 pub(super) use self::normalize::rename_symbol;
@@ -66,6 +66,11 @@ impl Stored {
         } else {
             Stage::Tf
         };
+        ensure!(
+            !has(&|op| op.dialect() == "gpurt"),
+            Unimplemented,
+            "it shows a split for a device, and cannot be run: export it without --device"
+        );
         normalize::constants(&mut module)?;
         if stage == Stage::Mlrt {
             crate::mlrt::raise::raise(&mut module)?;

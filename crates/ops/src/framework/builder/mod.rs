@@ -86,6 +86,21 @@ impl<'m> Builder<'m> {
         b.sweep(block, &mut rule)
     }
 
+    /// Refines the types of a block, and shows each op to `visit` once the facts of its results are known.
+    pub fn inspect(
+        module: &'m mut Module,
+        block: Block,
+        target: Target,
+        mut visit: impl FnMut(&Builder, Op),
+    ) -> Result<()> {
+        // Each function ends in a terminator, which is offered last.
+        let mut previous = None;
+        Self::rewrite(module, block, target, Mode::Verbatim, |b, op| {
+            previous.replace(op).inspect(|&previous| visit(b, previous));
+            Ok(None)
+        })
+    }
+
     pub fn module(&self) -> &Module {
         self.module
     }

@@ -5,7 +5,7 @@ mod products;
 
 use ir::Value;
 use kernels::tile::Operation as To;
-pub use parameters::{AlongAxis, Rescale, code_range};
+pub use parameters::{AlongAxis, Rescale, code_range, fixed_point};
 pub use products::DimensionNumbers;
 use products::{
     UniformQuantizedConvolution, UniformQuantizedConvolutionHybrid, UniformQuantizedDot,

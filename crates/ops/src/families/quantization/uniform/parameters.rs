@@ -89,7 +89,7 @@ op! {
 }
 
 /// `factor = multiplier >> shift`.
-fn fixed_point(factor: f64) -> Result<[i32; 2]> {
+pub fn fixed_point(factor: f64) -> Result<[i32; 2]> {
     ensure!(
         factor > 0.0 && factor.is_finite(),
         "a ratio of scales must be positive and finite, got {factor}"
