@@ -207,7 +207,7 @@ def minilm(_: Path, binary: Path, scratch: Path) -> None:
 
     tf.saved_model.save(tf.Module(), str(scratch / "float"), embed)
     path, session = with_onnx(scratch / "float", binary, scratch)
-    tokenizer = Tokenizer.from_file(download("tokenizer.json"))
+    tokenizer = Tokenizer.from_file(download("tokenizer.json")).compile()
     texts = (Path(__file__).parent.parent / "ARCHITECTURE.md").read_text().split(". ")[:200]
     requests = [np.trim_zeros(np.array(tokenizer.encode(text).ids, np.int32))[None] for text in texts]
     exact = np.concatenate([embed(ids) for ids in requests])

@@ -31,7 +31,6 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     set.file.iter_mut().for_each(|file| file.source_code_info = None);
     fs::write(PathBuf::from(env::var("OUT_DIR")?).join("descriptors.pb"), set.encode_to_vec())?;
 
-    set.file.retain(|file| file.name() != "example.proto");
     for file in &mut set.file {
         file.message_type
             .retain(|message| !["StructuredValue", "ResourceHandleProto"].contains(&message.name()));

@@ -105,7 +105,9 @@ def _package(name: str) -> str | None:
 
 def _plugin(device: Path) -> str:
     folders = (_package(f"jax_plugins.xla_cuda{version}") for version in (13, 12) if device == "cuda")
-    return next((os.path.join(folder, "xla_cuda_plugin.so") for folder in folders if folder), os.fsdecode(device))
+    return next(
+        (os.path.join(folder, "xla_cuda_plugin.so") for folder in folders if folder), os.fsdecode(device)
+    )
 
 
 def _tensorflow(fallback: bool | Path) -> str | None:

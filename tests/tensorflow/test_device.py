@@ -46,14 +46,32 @@ def path(tmp_path_factory):
 
     functions = {"serving_default": layers, "set": lambda x: {"w": module.w.assign(x) * 1}}
     folder = tmp_path_factory.mktemp("model") / "1"
-    tf.saved_model.save(module, str(folder), {k: tf.function(f, input_signature=[spec]) for k, f in functions.items()})
+    tf.saved_model.save(
+        module, str(folder), {k: tf.function(f, input_signature=[spec]) for k, f in functions.items()}
+    )
     return folder
 
 
 @pytest.fixture(scope="module")
 def faulty(tmp_path_factory):
-    library, source = tmp_path_factory.mktemp("plugin") / "faulty.so", Path(__file__).with_name("faulty_plugin.c")
-    subprocess.run(["gcc", "-shared", "-fPIC", "-w", f"-I{PACKAGE}/include", f'-DREAL="{PLUGIN}"', source, "-o", library], check=True)
+    library, source = (
+        tmp_path_factory.mktemp("plugin") / "faulty.so",
+        Path(__file__).with_name("faulty_plugin.c"),
+    )
+    subprocess.run(
+        [
+            "gcc",
+            "-shared",
+            "-fPIC",
+            "-w",
+            f"-I{PACKAGE}/include",
+            f'-DREAL="{PLUGIN}"',
+            source,
+            "-o",
+            library,
+        ],
+        check=True,
+    )
     return library
 
 
@@ -84,7 +102,7 @@ def test_later_requests_upload_nothing_compile_nothing_and_leak_nothing(path, fa
     first, buffers = model.device_counters(), live()
     assert (first["executions"], first["weight_uploads"], first["live_buffers"]) == (2, 1, buffers)
     with ThreadPoolExecutor(4) as pool:
-        list(pool.map(lambda _: function(x=X[:2]), range(10_000)))
+        list(pool.map(function, [X[:2]] * 10_000))
     assert (model.device_counters(), live()) == (first | {"executions": 20_002}, buffers)
     del model, function
     gc.collect()
@@ -117,7 +135,9 @@ def test_odd_shapes_get_the_host_s_answer(path):
 
 
 def test_bfloat16_is_only_by_request(path):
-    function = ferroflow.load(path, device=PLUGIN, placement="all", precision="bf16").signatures["serving_default"]
+    function = ferroflow.load(path, device=PLUGIN, placement="all", precision="bf16").signatures[
+        "serving_default"
+    ]
     check(function, tolerance=0.05)
     with pytest.raises(AssertionError):
         check(function)
@@ -158,7 +178,12 @@ def test_a_device_that_cannot_be_used_is_never_replaced(path, faulty, fault, cau
 def test_the_split_is_shown(path, tmp_path):
     assert command("export", path, "--to", "mlrt", "-o", tmp_path / "split.mlir", *ALL).returncode == 0
     for text in ((tmp_path / "split.mlir").read_text(), command("show", path, *ALL).stdout):
-        for op in ("transfer_to_device", "transfer_from_device", "maybe_transfer_variable", "compile_and_execute"):
+        for op in (
+            "transfer_to_device",
+            "transfer_from_device",
+            "maybe_transfer_variable",
+            "compile_and_execute",
+        ):
             assert f"gpurt.{op}" in text
     assert "without --device" in command("show", tmp_path / "split.mlir").stderr
 

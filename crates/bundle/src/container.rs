@@ -107,7 +107,7 @@ impl Container {
         );
         let data_start = data_start as usize;
         ensure!(
-            version > 0 && crc32c(&file[CHECKED_FROM..data_start]) == checksum,
+            version > 0 && has_checksum(&file[CHECKED_FROM..data_start], checksum),
             DataLoss,
             "the bundle is corrupt: the checksum of its manifest does not match"
         );
@@ -164,7 +164,7 @@ impl Container {
             let (chunk, start) = (pending[index], pending[index] * CHUNK_BYTES);
             let bytes = &self.data[start..self.data.len().min(start + CHUNK_BYTES)];
             self.advise(start, bytes.len(), true);
-            self.is_verified[chunk].fetch_or(crc32c(bytes) == self.manifest.checksums[chunk], Relaxed);
+            self.is_verified[chunk].fetch_or(has_checksum(bytes, self.manifest.checksums[chunk]), Relaxed);
             if !keeps_pages {
                 self.advise(start, bytes.len(), false);
             }
@@ -241,4 +241,9 @@ impl Data {
             out.flush()
         })
     }
+}
+
+fn has_checksum(bytes: &[u8], checksum: u32) -> bool {
+    // A fuzzer cannot forge one, and a person can.
+    cfg!(fuzzing) || crc32c(bytes) == checksum
 }

@@ -37,15 +37,18 @@ impl Source {
         self.extensions.apply(&mut options).and_then(|()| Model::load_with(path, &options))
     }
 
-    pub fn load_with(&self, mut options: Options) -> Result<Model> {
+    pub fn load_with(&self, options: Options) -> Result<Model> {
+        Model::load_with(&self.path, &self.options(options)?)
+    }
+
+    pub fn options(&self, mut options: Options) -> Result<Options> {
         let split = |tags: &str| {
             tags.split(',').map(str::trim).filter(|tag| !tag.is_empty()).map(String::from).collect()
         };
         options.tags = self.tags.as_deref().map(split);
         options.checkpoint = self.checkpoint.clone();
         (options.allow_read, options.allow_write) = (self.allow_read.clone(), self.allow_write.clone());
-        self.extensions.apply(&mut options)?;
-        Model::load_with(&self.path, &options)
+        self.extensions.apply(&mut options).map(|()| options)
     }
 }
 

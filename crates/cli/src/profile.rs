@@ -12,6 +12,8 @@ use crate::terminal;
 use crate::workload::Workload;
 
 const GIGA: f64 = 1e9;
+const PAGE: &str = include_str!("profile.html");
+const MAX_DRAWN_RUNS: usize = 20_000;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -26,6 +28,9 @@ pub struct Args {
     /// Write one call as a Chrome trace, which Perfetto opens too
     #[arg(long, value_name = "FILE")]
     trace: Option<PathBuf>,
+    /// Write one page, with the timeline, the costliest kernels and the graph of kernels
+    #[arg(long, value_name = "FILE")]
+    html: Option<PathBuf>,
     /// Print one JSON object with every kernel, and times in seconds
     #[arg(long)]
     json: bool,
@@ -45,6 +50,22 @@ pub fn profile(args: &Args) -> Result<String> {
     let peak = model.measure_peak();
     if let Some(path) = &args.trace {
         write_atomically(path, trace(&profile).to_string().as_bytes())?;
+    }
+    if let Some(path) = &args.html {
+        let mut data = as_json(&profile, peak, fastest);
+        let spans = profile.timeline.iter().take(MAX_DRAWN_RUNS);
+        data["timeline"] = spans
+            .map(|span| {
+                json!([span.kernel, span.thread, span.start.as_secs_f64(), span.duration.as_secs_f64()])
+            })
+            .collect();
+        (data["model"], data["isa"], data["threads"]) =
+            (args.workload.name().into(), model.isa().into(), model.threads().into());
+        // No name can then end the script that holds it.
+        write_atomically(
+            path,
+            PAGE.replace("PROFILE_AS_JSON", &data.to_string().replace('<', "\\u003c")).as_bytes(),
+        )?;
     }
     if args.json {
         return Ok(format!("{:#}\n", as_json(&profile, peak, fastest)));
@@ -107,13 +128,14 @@ fn row(kernel: &KernelProfile, total: Duration, peak_per_thread: f64) -> String 
 }
 
 fn as_json(profile: &Profile, peak: Peak, fastest: Duration) -> Value {
-    let kernels = profile.kernels.iter().map(|KernelProfile { name, nodes, shape, runs, time, operations, bytes, .. }| {
-        json!({"name": name, "nodes": nodes, "shape": shape, "runs": runs, "time": time.as_secs_f64(), "operations": operations, "bytes": bytes})
+    let kernels = profile.kernels.iter().map(|KernelProfile { name, nodes, shape, runs, time, operations, bytes, threads, .. }| {
+        json!({"name": name, "threads": threads, "nodes": nodes, "shape": shape, "runs": runs, "time": time.as_secs_f64(), "operations": operations, "bytes": bytes})
     });
     json!({
         "peak": {"operations_per_second": peak.operations_per_second, "bytes_per_second": peak.bytes_per_second},
         "fastest_call": fastest.as_secs_f64(),
         "kernels": kernels.collect::<Value>(),
+        "edges": profile.edges,
         "runs_left_out": profile.left_out,
     })
 }

@@ -8,8 +8,11 @@ use ferroflow::{DType, Function, Method, Model, Result, Tensor};
 use crate::export::Choice;
 use crate::model::Source;
 use crate::requests::{self, Request};
+use crate::score::Reading;
 use crate::{terminal, workload};
 
+/// Of each file. Ranges settle long before.
+const MAX_REQUESTS: usize = 1000;
 const WORST_LAYERS: usize = 5;
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -31,19 +34,21 @@ pub struct Args {
     output: PathBuf,
     #[arg(long, default_value = "dynamic-range")]
     method: MethodName,
-    /// Typical requests: .npy, .npz, JSON Lines, a PredictRequest (.pb) or a TFRecord of PredictionLogs
+    /// Typical requests: .npy, .npz, a PredictRequest (.pb), prediction logs, or any input of `score`
     #[arg(long, value_name = "FILE", required_if_eq("method", "static"))]
     calibration: Vec<PathBuf>,
     #[command(flatten)]
     choice: Choice,
+    #[command(flatten)]
+    reading: Reading,
 }
 
 pub fn quantize(args: &Args) -> Result<String> {
     let model = args.source.load()?;
     let (signatures, mut requests) = (args.choice.or_all(&model)?, Vec::new());
-    args.calibration
-        .iter()
-        .try_for_each(|file| requests::read(file, &signatures).map(|more| requests.extend(more)))?;
+    args.calibration.iter().try_for_each(|file| {
+        requests::read(file, &signatures, &args.reading, MAX_REQUESTS).map(|more| requests.extend(more))
+    })?;
     let basis = if requests.is_empty() { "made-up inputs" } else { "the calibration data" };
     if requests.is_empty()
         && let Ok((signature, function)) = requests::pick(&signatures, None)
@@ -85,11 +90,7 @@ pub fn quantize(args: &Args) -> Result<String> {
 fn compare(quantized: &Model, requests: &[Request], basis: &str) -> Result<Vec<String>> {
     let twin = |request: &Request| {
         let function = quantized.signature(request.signature)?;
-        let named =
-            request.function.inputs().iter().map(|spec| &spec.name).zip(request.inputs.iter().cloned());
-        let mut inputs = Vec::from_iter(named);
-        inputs.sort_by_key(|(name, _)| function.input_index(name).ok());
-        Ok::<_, ferroflow::Error>((function, Vec::from_iter(inputs.into_iter().map(|(_, tensor)| tensor))))
+        request.inputs_for(&function).map(|inputs| (function, inputs))
     };
     let mut errors = std::collections::BTreeMap::<&str, Departure>::new();
     for request in requests {
@@ -111,7 +112,7 @@ fn compare(quantized: &Model, requests: &[Request], basis: &str) -> Result<Vec<S
         .collect())
 }
 
-pub fn median_time(function: &Function, inputs: &[Tensor]) -> Result<Duration> {
+fn median_time(function: &Function, inputs: &[Tensor]) -> Result<Duration> {
     let (start, mut times) = (Instant::now(), Vec::new());
     while times.len() < 3 || start.elapsed() < Duration::from_millis(300) {
         let start = Instant::now();

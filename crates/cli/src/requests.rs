@@ -1,17 +1,19 @@
-//! Files of many requests: prediction logs, a PredictRequest, NumPy arrays or JSON Lines.
+//! Files of many requests: prediction logs, a PredictRequest, NumPy arrays, JSON Lines or tables.
 
 use std::collections::BTreeMap;
 use std::io::{Cursor, Read};
 use std::path::Path;
 
-use ferroflow::{Function, Model, Result, Tensor};
+use ferroflow::{Error, Function, Model, Result, Tensor};
 use formats::proto::serving::PredictionLog;
 use formats::proto::serving::input::Kind;
 use formats::proto::serving::prediction_log::LogType;
 use formats::{json, npy, predict};
+use tables::{InputFormat, Plan};
 use tensor::{bail, ensure, error};
 
 use crate::inputs::{dtype_of, read_file};
+use crate::score::Reading;
 
 /// The rows of an array that go into one request, where the signature leaves that open.
 const ROWS: usize = 8;
@@ -24,27 +26,67 @@ pub struct Request<'a> {
     pub function: &'a Function,
     pub inputs: Vec<Tensor>,
     /// What a log has recorded.
-    #[expect(dead_code)]
     pub answer: Option<Named>,
 }
 
-pub fn read<'a>(path: &Path, signatures: &'a Signatures) -> Result<Vec<Request<'a>>> {
-    let (bytes, extension) = (read_file(path)?, path.extension().unwrap_or_default().to_ascii_lowercase());
-    let requests = match extension.to_str() {
-        _ if bytes.starts_with(npy::MAGIC) => {
-            npy::decode(&bytes).and_then(|array| from_arrays(signatures, vec![(String::new(), array)]))
-        }
-        Some("npz") => unzipped(&bytes).and_then(|arrays| from_arrays(signatures, arrays)),
-        Some("json" | "jsonl" | "ndjson") => from_json(signatures, &bytes),
-        Some("pb") => predict::decode_request(bytes)
-            .and_then(|own| Ok(vec![fitted(pick(signatures, own.signature.as_deref())?, own.inputs)?])),
-        _ => from_logs(signatures, path).map_err(|error| {
-            error.at("it is not .npy, .npz, .jsonl or .pb, so it is read as a TFRecord of PredictionLogs")
-        }),
+impl Request<'_> {
+    pub fn named(&self) -> impl Iterator<Item = (&str, Tensor)> {
+        self.function.inputs().iter().map(|spec| &*spec.name).zip(self.inputs.iter().cloned())
+    }
+
+    /// The inputs in the order of the same signature of another model.
+    pub fn inputs_for(&self, twin: &Function) -> Result<Vec<Tensor>> {
+        let mut given = vec![None; twin.inputs().len()];
+        self.named()
+            .try_for_each(|(name, tensor)| twin.input_index(name).map(|index| given[index] = Some(tensor)))?;
+        twin.complete(given)
+    }
+}
+
+/// Gives at most `limit`. A file that holds no whole requests is read as `score` would.
+pub fn read<'a>(
+    path: &Path,
+    signatures: &'a Signatures,
+    reading: &Reading,
+    limit: usize,
+) -> Result<Vec<Request<'a>>> {
+    let rows = || {
+        let (signature, function) = pick(signatures, None)?;
+        let all =
+            tables::read_inputs(path, &Plan::new(function.clone(), reading.settings(Some(ROWS)))?, limit)?;
+        Ok(all.into_iter().map(|inputs| Request { signature, function, inputs, answer: None }).collect())
     };
-    let requests = requests.map_err(|error| error.at(path.display()))?;
+    let (extension, at) =
+        (path.extension().unwrap_or_default().to_ascii_lowercase(), |error: Error| error.at(path.display()));
+    let mut requests: Vec<_> = match (extension.to_str(), InputFormat::of(path)) {
+        (Some("npy"), _) => npy::decode(&read_file(path)?)
+            .and_then(|array| from_arrays(signatures, vec![(String::new(), array)]))
+            .map_err(at)?,
+        (Some("npz"), _) => {
+            unzipped(&read_file(path)?).and_then(|arrays| from_arrays(signatures, arrays)).map_err(at)?
+        }
+        (Some("pb"), _) => {
+            let own = predict::decode_request(read_file(path)?).map_err(at)?;
+            vec![fitted(pick(signatures, own.signature.as_deref())?, own.inputs).map_err(at)?]
+        }
+        (_, Some(InputFormat::JsonLines)) => from_json(signatures, &read_file(path)?)
+            .map_err(at)
+            .or_else(|error| rows().map_err(|_: Error| error))?,
+        (_, Some(InputFormat::TfRecord)) if !holds_logs(path) => rows()?,
+        (_, Some(InputFormat::TfRecord) | None) if !path.is_dir() => from_logs(signatures, path, limit)
+            .map_err(|error| at(error.at("as a TFRecord of PredictionLogs")))?,
+        _ => rows()?,
+    };
+    requests.truncate(limit);
     ensure!(!requests.is_empty(), "{}: it holds no request", path.display());
     Ok(requests)
+}
+
+fn holds_logs(path: &Path) -> bool {
+    let first = formats::read_records(path).ok().and_then(|mut records| records.next()?.ok());
+    first
+        .and_then(|record| formats::proto::decode::<PredictionLog>(record, "").ok())
+        .is_some_and(|log| log.log_type.is_some())
 }
 
 pub fn pick<'a>(signatures: &'a Signatures, name: Option<&str>) -> Result<&'a (&'a str, Function)> {
@@ -158,7 +200,7 @@ fn from_json<'a>(signatures: &'a Signatures, text: &[u8]) -> Result<Vec<Request<
     (1..).zip(&values).map(request).collect()
 }
 
-fn from_logs<'a>(signatures: &'a Signatures, path: &Path) -> Result<Vec<Request<'a>>> {
+fn from_logs<'a>(signatures: &'a Signatures, path: &Path, limit: usize) -> Result<Vec<Request<'a>>> {
     let request = |record| match formats::proto::decode::<PredictionLog>(record, "PredictionLog")?.log_type {
         Some(LogType::PredictLog(log)) => {
             let own = predict::Request::of(log.request.unwrap_or_default())?;
@@ -182,10 +224,10 @@ fn from_logs<'a>(signatures: &'a Signatures, path: &Path) -> Result<Vec<Request<
         }
         _ => bail!(Unimplemented, "only logs of Predict, Classify and Regress are supported"),
     };
-    let numbered = (1..).zip(formats::read_records(path)?);
+    let numbered = (1..=limit).zip(formats::read_records(path)?);
     numbered
         .map(|(index, record)| {
-            record.and_then(request).map_err(|error| error.at(format_args!("record {index}")))
+            record.and_then(request).map_err(|error| error.at(format_args!("log {index}")))
         })
         .collect()
 }

@@ -49,6 +49,12 @@ pub struct Call {
     pub request: Option<PathBuf>,
     #[command(flatten)]
     pub selection: Selection,
+    #[command(flatten)]
+    machine: Machine,
+}
+
+#[derive(clap::Args)]
+pub struct Machine {
     /// The most threads to use [default: one for each core]
     #[arg(long, value_name = "N")]
     threads: Option<NonZeroUsize>,
@@ -64,11 +70,17 @@ pub struct Given {
     pub inputs: Vec<(String, Tensor)>,
 }
 
-impl Call {
-    pub fn load(&self) -> Result<Model> {
+impl Machine {
+    pub fn options(&self) -> Options {
         let mut options = Options::default();
         (options.threads, options.precision) = (self.threads, self.precision);
-        self.source.load_with(options)
+        options
+    }
+}
+
+impl Call {
+    pub fn load(&self) -> Result<Model> {
+        self.source.load_with(self.machine.options())
     }
 
     /// A graph without signatures is cut at the inputs of the request, or else at `feeds`.

@@ -24,6 +24,10 @@ pub struct Workload {
 }
 
 impl Workload {
+    pub fn name(&self) -> String {
+        self.call.source.path.display().to_string()
+    }
+
     pub fn load(&self) -> Result<Model> {
         self.call.load()
     }
@@ -59,13 +63,15 @@ impl Workload {
     }
 }
 
-/// Inputs of the declared shapes.
+/// Inputs of the declared shapes, where open sizes but the first are 8.
 pub fn made_up(function: &Function, batch: usize, random: &mut fastrand::Rng) -> Result<Vec<Tensor>> {
-    function
-        .inputs()
-        .iter()
-        .map(|spec| make_up(inputs::dtype_of(spec)?, &batch_shape(spec, batch)?, random))
-        .collect()
+    let input = |spec: &TensorSpec| {
+        let sizes = spec.shape.dims().unwrap_or(&[None]).iter().enumerate();
+        let shape =
+            Shape::from_iter(sizes.map(|(axis, size)| size.unwrap_or(if axis == 0 { batch } else { 8 })));
+        spec.default.clone().map_or_else(|| make_up(inputs::dtype_of(spec)?, &shape, random), Ok)
+    };
+    function.inputs().iter().map(input).collect()
 }
 
 fn batch_shape(TensorSpec { name, shape, .. }: &TensorSpec, batch: usize) -> Result<Shape> {

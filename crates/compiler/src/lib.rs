@@ -3,7 +3,7 @@
 mod conventions;
 mod derived;
 pub mod device;
-mod edit;
+pub mod edit;
 mod emit;
 pub mod export;
 pub mod extend;

@@ -289,7 +289,7 @@ impl Function {
         self.inner.plans.add(&self.inner.source, guard, |guard| self.cut(guard))
     }
 
-    fn cut(&self, shapes: &Guard) -> Result<Cut> {
+    pub(crate) fn cut(&self, shapes: &Guard) -> Result<Cut> {
         let feed = |(spec, shape): (&TensorSpec, &PartialShape)| {
             Ok(Feed { tensor: spec.tensor.clone(), dtype: spec.feed_type()?, shape: shape.clone() })
         };

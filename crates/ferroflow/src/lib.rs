@@ -22,6 +22,7 @@ mod export;
 mod extensions;
 mod fallback;
 mod function;
+mod inspect;
 pub mod mlir;
 mod model;
 mod plans;
@@ -29,6 +30,7 @@ mod precision;
 mod premises;
 mod profile;
 mod quantize;
+mod session;
 mod source;
 mod state;
 mod tfcompile;
@@ -49,6 +51,7 @@ pub use ops::families::tfrt::Event;
 pub use precision::Precision;
 pub use profile::{KernelProfile, Peak, Profile, Span};
 pub use quantize::{Method, QuantizedLayer};
+pub use session::TensorFlowSession;
 pub use tensor::{Bool, C64, C128, Code, DType, Element, Error, PartialShape, Result, Tensor, bf16, f16};
 
 /// The names of the TensorFlow ops that Ferroflow runs, in alphabetical order.

@@ -79,6 +79,18 @@ impl Model {
         Self::of(Source::open(path.as_ref(), options)?)
     }
 
+    /// The model of some MLIR text.
+    pub fn parse(text: &str) -> Result<Self> {
+        let (stored, options) =
+            (import::Stored::new(ir::read(text, "text")?, Path::new(""))?, Options::default());
+        Self::of(Source::new(
+            Program::Module(stored.into()),
+            PathBuf::new(),
+            Source::target(&options)?,
+            &options,
+        )?)
+    }
+
     pub(crate) fn of(source: Source) -> Result<Self> {
         let (options, source) = (source.options.clone(), Arc::new(source));
         let specs = |infos: &[TensorInfo]| infos.iter().map(|info| declared(&source, info)).collect();

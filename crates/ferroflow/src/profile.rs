@@ -1,5 +1,7 @@
 //! Where a call's time goes.
 
+use std::collections::BTreeMap;
+use std::ops::Range;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -18,6 +20,8 @@ pub struct Profile {
     pub kernels: Vec<KernelProfile>,
     /// Each run of a kernel in the last call.
     pub timeline: Vec<Span>,
+    /// Pairs of kernels, of which the second has read a result of the first.
+    pub edges: Vec<[usize; 2]>,
     /// The runs that came after the millionth, and are in neither list.
     pub left_out: usize,
 }
@@ -107,13 +111,39 @@ impl Function {
                 start: event.start - start,
                 duration: event.duration,
             });
+            let timeline = Vec::from_iter(timeline);
             return Ok(Profile {
+                edges: edges(&recording.events, &timeline),
                 kernels: kernels.collect(),
-                timeline: timeline.collect(),
+                timeline,
                 left_out: recording.left_out,
             });
         }
     }
+}
+
+fn edges(events: &[Event], timeline: &[Span]) -> Vec<[usize; 2]> {
+    let (mut writers, mut edges) = (BTreeMap::<usize, (usize, usize)>::new(), IndexSet::new());
+    for (Event { memory: [read, written], .. }, span) in events.iter().zip(timeline) {
+        let writer = |range: &Range<usize>| {
+            writers
+                .range(..=range.start)
+                .next_back()
+                .filter(|(_, (end, _))| range.start < *end)
+                .map(|(_, own)| own.1)
+        };
+        edges.extend(
+            read.iter()
+                .filter_map(writer)
+                .filter(|&kernel| kernel != span.kernel)
+                .map(|kernel| [kernel, span.kernel]),
+        );
+        for range in written.iter().filter(|range| !range.is_empty()) {
+            writers.extract_if(range.clone(), |_, _| true).for_each(drop);
+            writers.insert(range.start, (range.end, span.kernel));
+        }
+    }
+    edges.into_iter().collect()
 }
 
 fn summarize(events: &[&Event], time: Duration) -> KernelProfile {

@@ -55,7 +55,7 @@ impl Program {
 
 impl Source {
     pub fn open(path: &Path, options: &Options) -> Result<Self> {
-        let target = Target { isa: Isa::selected()?, threads: Threads::new(options.threads) };
+        let target = Self::target(options)?;
         let (program, path) = match formats::locate(path)? {
             ModelPath::SavedModel(folder) => {
                 (Program::SavedModel(SavedModel::open(&folder, options.tags.as_deref())?.into()), folder)
@@ -71,6 +71,10 @@ impl Source {
             }
         };
         Self::new(program, path, target, options)
+    }
+
+    pub fn target(options: &Options) -> Result<Target> {
+        Ok(Target { isa: Isa::selected()?, threads: Threads::new(options.threads) })
     }
 
     pub fn new(mut program: Program, path: PathBuf, target: Target, options: &Options) -> Result<Self> {
@@ -174,7 +178,16 @@ impl Source {
         {
             return self.load_for(cut).map(|()| (executable, Premises::new(&self.state, None)));
         }
-        let module = self.import(cut)?;
+        self.compile_module(self.import(cut)?, cut, before)
+    }
+
+    /// `module` has been imported for `cut`.
+    pub fn compile_module(
+        &self,
+        module: ir::Module,
+        cut: &Cut,
+        before: Option<&Premises>,
+    ) -> Result<(Executable, Premises)> {
         let _shared = self.state.wait_for(Some(Access::Read));
         self.load_for(cut)?;
         if before.is_some() {

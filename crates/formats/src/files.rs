@@ -90,25 +90,50 @@ pub fn write_atomically(path: &Path, bytes: &[u8]) -> Result<()> {
 
 /// As [`write_atomically`], for contents that `fill` writes piece by piece.
 pub fn stream_atomically(path: &Path, fill: &mut dyn FnMut(&mut File) -> io::Result<()>) -> Result<()> {
-    let mut write = || -> io::Result<()> {
-        let existing = fs::metadata(path).ok();
-        // `/dev/stdout` may lead to a regular file, which its writer has open and must not lose.
-        let is_stream =
-            ["/dev/stdout", "/dev/stderr", "/dev/fd", "/proc"].iter().any(|p| path.starts_with(p));
-        if is_stream || existing.as_ref().is_some_and(|metadata| !metadata.is_file()) {
-            return fill(&mut File::options().append(true).open(path)?);
-        }
-        // A link stays, and its target is replaced.
-        let target = if existing.is_some() { path.canonicalize()? } else { std::path::absolute(path)? };
-        // `File::create_new` gives the permissions of any new file, where a temporary one would be private.
-        let mut file = tempfile::Builder::new()
-            .make_in(target.parent().unwrap_or(&target), |path| File::create_new(path))?;
-        if let Some(metadata) = existing {
-            file.as_file().set_permissions(metadata.permissions())?;
-        }
-        fill(file.as_file_mut())?;
-        file.persist(&target)?;
-        Ok(())
-    };
-    write().map_err(|cause| Error::io(path, cause))
+    let mut draft = Draft::new(path)?;
+    fill(draft.file()).map_err(|cause| Error::io(path, cause))?;
+    draft.commit()
+}
+
+/// A file that takes its name only once it is committed.
+pub struct Draft {
+    path: PathBuf,
+    file: File,
+    /// Its name meanwhile, and the one that it gets. A stream has neither.
+    names: Option<(tempfile::TempPath, PathBuf)>,
+}
+
+impl Draft {
+    pub fn new(path: &Path) -> Result<Self> {
+        let open = || -> io::Result<_> {
+            let existing = fs::metadata(path).ok();
+            // `/dev/stdout` may lead to a regular file, which its writer has open and must not lose.
+            let is_stream =
+                ["/dev/stdout", "/dev/stderr", "/dev/fd", "/proc"].iter().any(|p| path.starts_with(p));
+            if is_stream || existing.as_ref().is_some_and(|metadata| !metadata.is_file()) {
+                return Ok((File::options().append(true).open(path)?, None));
+            }
+            // A link stays, and its target is replaced.
+            let target = if existing.is_some() { path.canonicalize()? } else { std::path::absolute(path)? };
+            // `File::create_new` gives the permissions of any new file, where a temporary one would be private.
+            let (file, name) = tempfile::Builder::new()
+                .make_in(target.parent().unwrap_or(&target), |path| File::create_new(path))?
+                .into_parts();
+            existing.map(|metadata| file.set_permissions(metadata.permissions())).transpose()?;
+            Ok((file, Some((name, target))))
+        };
+        open()
+            .map(|(file, names)| Self { path: path.into(), file, names })
+            .map_err(|cause| Error::io(path, cause))
+    }
+
+    pub fn file(&mut self) -> &mut File {
+        &mut self.file
+    }
+
+    pub fn commit(self) -> Result<()> {
+        self.names.map_or(Ok(()), |(name, target)| {
+            name.persist(target).map_err(|cause| Error::io(&self.path, cause.error))
+        })
+    }
 }

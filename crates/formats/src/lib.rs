@@ -6,6 +6,7 @@
 mod access;
 mod checkpoint;
 mod convert;
+pub mod example;
 mod files;
 mod graph;
 pub mod json;
@@ -23,8 +24,8 @@ pub mod tflite;
 pub use access::Files;
 pub use checkpoint::{Checkpoint, read_v1_checkpoint};
 pub use convert::convert;
-pub use files::{ReadScope, open, read, read_text, stream_atomically, without_bom, write_atomically};
+pub use files::{Draft, ReadScope, open, read, read_text, stream_atomically, without_bom, write_atomically};
 pub use graph::{Declarations, Graph};
 pub use locate::{BUNDLE_MAGIC, ModelPath, holds_model, locate};
-pub use records::read_records;
+pub use records::{Records, read_records, starts_record};
 pub use saved_model::{Asset, SavedModel, Saver, Signature, TensorInfo};

@@ -48,11 +48,29 @@ pub fn encode_response<'a>(
     signature: &str,
     outputs: impl IntoIterator<Item = (&'a str, &'a Tensor)>,
 ) -> Result<Vec<u8>> {
-    let outputs = outputs.into_iter().map(|(name, tensor)| {
-        let proto =
-            TensorProto::from_tensor(tensor).map_err(|error| error.at(format_args!("output {name:?}")))?;
+    let model_spec = Some(ModelSpec { signature_name: signature.into(), ..ModelSpec::default() });
+    Ok(PredictResponse { outputs: protos(outputs, "output")?, model_spec }.encode_to_vec())
+}
+
+pub fn encode_request<'a>(
+    model: &str,
+    signature: &str,
+    inputs: impl IntoIterator<Item = (&'a str, Tensor)>,
+) -> Result<Vec<u8>> {
+    let model_spec =
+        Some(ModelSpec { name: model.into(), signature_name: signature.into(), ..ModelSpec::default() });
+    Ok(PredictRequest { inputs: protos(inputs, "input")?, model_spec, output_filter: Vec::new() }
+        .encode_to_vec())
+}
+
+fn protos<'a>(
+    tensors: impl IntoIterator<Item = (&'a str, impl std::borrow::Borrow<Tensor>)>,
+    side: &str,
+) -> Result<BTreeMap<String, TensorProto>> {
+    let named = tensors.into_iter().map(|(name, tensor)| {
+        let proto = TensorProto::from_tensor(tensor.borrow())
+            .map_err(|error| error.at(format_args!("{side} {name:?}")))?;
         Ok((name.into(), proto))
     });
-    let model_spec = Some(ModelSpec { signature_name: signature.into(), ..ModelSpec::default() });
-    Ok(PredictResponse { outputs: outputs.collect::<Result<_>>()?, model_spec }.encode_to_vec())
+    named.collect()
 }

@@ -10,7 +10,7 @@ use numpy::{PyArrayDescr, PyArrayDescrMethods, PyUntypedArray, PyUntypedArrayMet
 use pyo3::exceptions::{PyTypeError, PyValueError};
 use pyo3::ffi::PyObject;
 use pyo3::prelude::*;
-use pyo3::types::{PyBytes, PyString};
+use pyo3::types::{PyBytes, PyList, PyString};
 use tensor::{C64, C128, DType, Result, Tensor, bail, dispatch, error, f16};
 
 use crate::raise;
@@ -97,7 +97,16 @@ pub fn to_tensor(value: &Bound<PyAny>, dtype: DType) -> PyResult<Result<Tensor>>
         return Ok(numbers(array, dtype));
     }
     let py = value.py();
-    match contiguous(value, dtype == DType::String) {
+    let is_plain = is_array(value)
+        || value.is_instance_of::<PyList>()
+        || value.is_instance_of::<PyString>()
+        || value.is_instance_of::<PyBytes>();
+    let array = if is_plain {
+        Ok(value.clone())
+    } else {
+        py.import("ferroflow._inputs")?.call_method1("as_array", (value,))
+    };
+    match array.and_then(|array| contiguous(&array, dtype == DType::String)) {
         Ok(array) if dtype == DType::String => Ok(strings(&array)),
         Ok(array) => Ok(numbers(&array, dtype)),
         Err(cause) if cause.is_instance_of::<PyValueError>(py) || cause.is_instance_of::<PyTypeError>(py) => {

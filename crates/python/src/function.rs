@@ -40,8 +40,17 @@ impl Function {
         let spec = &self.function.inputs()[index];
         // The call refuses an input of no known type, and says why.
         let Some(dtype) = spec.dtype else { return Ok(Tensor::default()) };
-        arrays::to_tensor(value, dtype)?
-            .map_err(|error| raise(error.at(format_args!("input {:?}", spec.name))))
+        let mut tensor = arrays::to_tensor(value, dtype)?;
+        // One string or one column stands for as many axes as the input has, since neither can spell them.
+        if let (Ok(own), Some(dims)) = (&tensor, spec.shape.dims())
+            && own.rank() < dims.len()
+            && !arrays::is_array(value)
+            && (own.rank() == 0 && dtype == DType::String
+                || own.rank() == 1 && dims[1..].iter().all(|&size| size == Some(1)))
+        {
+            tensor = own.clone().reshape(&[own.shape(), &vec![1; dims.len() - own.rank()]].concat());
+        }
+        tensor.map_err(|error| raise(error.at(format_args!("input {:?}", spec.name))))
     }
 
     /// The usual calls: every input by keyword, or every input by position. Gives false for any other.
@@ -87,6 +96,14 @@ impl Function {
         for (position, value) in
             args.iter().chain(keywords.map(|keywords| keywords.as_any().clone())).enumerate()
         {
+            let is_table = !arrays::is_array(&value) && value.hasattr("columns")?;
+            let value = match is_table {
+                true => args
+                    .py()
+                    .import("ferroflow._inputs")?
+                    .call_method1("by_columns", (value, &self.input_keys))?,
+                false => value,
+            };
             if let Ok(mapping) = value.cast::<PyMapping>() {
                 for item in mapping.items()? {
                     let (name, value): (Bound<PyAny>, Bound<PyAny>) = item.extract()?;

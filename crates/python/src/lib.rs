@@ -4,6 +4,7 @@ mod arrays;
 mod function;
 mod pace;
 mod signals;
+mod tables;
 
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
@@ -153,11 +154,18 @@ impl Model {
     }
 }
 
+#[pyfunction]
+fn command(py: Python, words: Vec<std::ffi::OsString>) -> u8 {
+    py.detach(|| cli::main(words))
+}
+
 #[pymodule(name = "_native", gil_used = true)]
 fn native(module: &Bound<PyModule>) -> PyResult<()> {
     module.add("__version__", env!("CARGO_PKG_VERSION"))?;
     module.add_function(wrap_pyfunction!(op_ports, module)?)?;
+    module.add_function(wrap_pyfunction!(command, module)?)?;
     module.add_class::<Model>()?;
     module.add_class::<Function>()?;
+    module.add_class::<tables::Plan>()?;
     module.add_class::<function::TensorSpec>()
 }

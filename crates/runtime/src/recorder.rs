@@ -1,5 +1,6 @@
 //! When each kernel of a request ran, and on what.
 
+use std::ops::Range;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::thread::{self, ThreadId};
 use std::time::{Duration, Instant};
@@ -29,6 +30,8 @@ pub struct Event {
     pub duration: Duration,
     pub operands: Vec<(DType, Shape)>,
     pub results: Vec<(DType, Shape)>,
+    /// Where the operands and the results lay, which tells whose results a kernel has read.
+    pub memory: [Vec<Range<usize>>; 2],
 }
 
 impl Recorder {
@@ -40,14 +43,28 @@ impl Recorder {
     pub(crate) fn run(&self, kernel: &Kernel, frame: &mut Frame, source: &Arc<Source>) -> Result<()> {
         let describe = |tensor: &Tensor| (tensor.dtype(), Shape::from_slice(tensor.shape()));
         let operands = (0..frame.input_count()).map(|index| describe(frame.input(index))).collect();
+        let memory = |tensor: &Tensor| {
+            tensor.bytes().as_ptr_range().start.addr()..tensor.bytes().as_ptr_range().end.addr()
+        };
+        let read = (0..frame.input_count()).map(|index| memory(frame.input(index))).collect();
         let (threads, start) = (frame.threads.count(), Instant::now());
         kernel.run(frame)?;
         let duration = start.elapsed();
         let results = (0..frame.results.len()).map(|index| describe(frame.result(index))).collect();
+        let memory = [read, (0..frame.results.len()).map(|index| memory(frame.result(index))).collect()];
         let mut recording = self.0.lock().unwrap_or_else(PoisonError::into_inner);
         if recording.events.len() < MAX_EVENTS {
             let (source, thread) = (source.clone(), thread::current().id());
-            recording.events.push(Event { source, thread, threads, start, duration, operands, results });
+            recording.events.push(Event {
+                source,
+                thread,
+                threads,
+                start,
+                duration,
+                operands,
+                results,
+                memory,
+            });
         } else {
             recording.left_out += 1;
         }

@@ -33,6 +33,11 @@ pub fn memory() -> usize {
     caps.fold(pages as usize * page as usize, usize::min)
 }
 
+pub fn limit_tensors(memory: usize) {
+    // The rest is for the program, its connections, and what kernels allocate besides tensors.
+    tensor::memory::set_limit(memory - (memory / 16 + (128 << 20)).min(memory / 4));
+}
+
 /// The caps of the group that a line of `/proc/self/cgroup` names, and of those above it.
 fn group_caps(line: &str) -> Vec<usize> {
     let (root, file, group) = match line.splitn(3, ':').collect::<Vec<_>>()[..] {

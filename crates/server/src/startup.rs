@@ -60,8 +60,7 @@ impl Server {
     fn new(settings: Settings, turns: [usize; 3], runtime: &Handle) -> Result<Arc<Self>> {
         let settings = Arc::new(settings);
         let (flags, memory) = (&settings.flags, settings.memory);
-        // The rest is for the program, its connections, and what kernels allocate besides tensors.
-        tensor::memory::set_limit(memory - (memory / 16 + (128 << 20)).min(memory / 4));
+        host::limit_tensors(memory);
         let request_bytes = flags.max_request_bytes.unwrap_or((memory / 16).min(i32::MAX as usize));
         let limits = Limits::new(
             request_bytes,

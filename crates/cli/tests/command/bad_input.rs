@@ -97,3 +97,11 @@ fn wrong_usage_has_status_2() {
         assert_eq!(command(&line).output().unwrap().status.code(), Some(2), "{line}");
     }
 }
+
+#[test]
+fn a_device_that_cannot_be_opened_is_not_replaced_by_the_cpu() {
+    let scratch = Scratch::new();
+    for plugin in [scratch.path("absent.so"), scratch.file("text.so", "no library")] {
+        assert_refused(&format!("run {COLOURS} --input [[1,2,3]] --device {plugin}"), &[&plugin]);
+    }
+}

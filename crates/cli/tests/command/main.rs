@@ -5,10 +5,13 @@ mod compile;
 mod exec;
 mod export;
 mod opt;
+mod quantize;
 mod reports;
 mod run;
+mod score;
 mod serve;
 mod stablehlo;
+mod verify;
 
 use std::fs;
 use std::path::{Path, PathBuf};

@@ -61,6 +61,8 @@ api! {
     TF_NewTensor(c_int, *const i64, c_int, Raw, usize, Deallocator, Raw) -> Raw;
     TF_DeleteTensor(Raw);
     TF_TensorType(Raw) -> c_int;
+    TF_NumDims(Raw) -> c_int;
+    TF_Dim(Raw, c_int) -> i64;
     TF_TensorByteSize(Raw) -> usize;
     TF_TensorData(Raw) -> Raw;
     TF_StringInit(*mut Text);
@@ -78,6 +80,13 @@ api! {
     TF_OperationNumOutputs(Raw) -> c_int;
     TF_GraphGetTensorNumDims(Raw, Output, Raw) -> c_int;
     TF_GraphGetTensorShape(Raw, Output, *mut i64, c_int, Raw);
+
+    TF_NewSessionOptions() -> Raw;
+    TF_DeleteSessionOptions(Raw);
+    TF_NewSession(Raw, Raw, Raw) -> Raw;
+    TF_LoadSessionFromSavedModel(Raw, Raw, *const c_char, *const *const c_char, c_int, Raw, Raw, Raw) -> Raw;
+    TF_SessionRun(Raw, Raw, *const Output, *const Raw, c_int, *const Output, *mut Raw, c_int, *const Raw, c_int, Raw, Raw);
+    TF_DeleteSession(Raw, Raw);
 
     TFE_NewContextOptions() -> Raw;
     TFE_ContextOptionsSetConfig(Raw, *const u8, usize, Raw);

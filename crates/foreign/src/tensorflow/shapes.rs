@@ -6,7 +6,7 @@ use prost::Message;
 use tensor::{DType, PartialShape, Result, Tensor, ensure};
 
 use super::Library;
-use super::api::{Output, Owned, Status};
+use super::api::{Output, Status};
 
 /// Late enough for a placeholder's `[]` to mean a scalar.
 const PRODUCER: i32 = 27;
@@ -41,12 +41,7 @@ impl Library {
         let (api, status) = (self.0, Status::new(self.0)?);
         // SAFETY: Each object is new and outlives its uses, and `dims` has room for the rank.
         unsafe {
-            let graph = Owned::new((api.TF_NewGraph)(), api.TF_DeleteGraph)?;
-            let buffer =
-                Owned::new((api.TF_NewBufferFromString)(bytes.as_ptr(), bytes.len()), api.TF_DeleteBuffer)?;
-            let options =
-                Owned::new((api.TF_NewImportGraphDefOptions)(), api.TF_DeleteImportGraphDefOptions)?;
-            status.check(|s| (api.TF_GraphImportGraphDef)(graph.get(), buffer.get(), options.get(), s))?;
+            let graph = self.import(&bytes)?;
             let operation = (api.TF_GraphOperationByName)(graph.get(), c"op".as_ptr());
             ensure!(!operation.is_null(), Internal, "TensorFlow has lost the node");
             let shape = |index| {

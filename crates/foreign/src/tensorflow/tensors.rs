@@ -74,15 +74,16 @@ impl AsRef<[u8]> for Resolved {
     }
 }
 
-impl Handle {
-    pub fn new(context: &Arc<Context>, tensor: Tensor) -> Result<Self> {
-        let (api, dtype, status) = (context.api, tensor.dtype() as c_int, Status::new(context.api)?);
-        let dims = Vec::from_iter(tensor.shape().iter().map(|&dim| dim as i64));
-        let lent = Box::into_raw(Box::new(Lent::of(api, tensor)?));
-        // SAFETY: The memory lives in the box until TensorFlow gives that back, and it never writes what it does not own.
-        unsafe {
-            let (data, len) = (*lent).memory();
-            let raw = (api.TF_NewTensor)(
+/// A `TF_Tensor`.
+pub(super) fn lend(api: &'static Api, tensor: Tensor) -> Result<Owned> {
+    let (dtype, dims) =
+        (tensor.dtype() as c_int, Vec::from_iter(tensor.shape().iter().map(|&dim| dim as i64)));
+    let lent = Box::into_raw(Box::new(Lent::of(api, tensor)?));
+    // SAFETY: The memory lives in the box until TensorFlow gives that back, and it never writes what it does not own.
+    unsafe {
+        let (data, len) = (*lent).memory();
+        Owned::new(
+            (api.TF_NewTensor)(
                 dtype,
                 dims.as_ptr(),
                 dims.len() as c_int,
@@ -90,8 +91,36 @@ impl Handle {
                 len,
                 Lent::give_back,
                 lent.cast(),
-            );
-            let tensor = Owned::new(raw, api.TF_DeleteTensor)?;
+            ),
+            api.TF_DeleteTensor,
+        )
+    }
+}
+
+/// # Safety
+/// `raw` must be null, or a new `TF_Tensor`.
+pub(super) unsafe fn take(api: &'static Api, raw: Raw) -> Result<Tensor> {
+    // SAFETY: As the caller promised, and only axes that it has are asked for.
+    let (resolved, dtype, shape) = unsafe {
+        let resolved = Resolved(api, Owned::new(raw, api.TF_DeleteTensor)?);
+        let shape = Shape::from_iter((0..(api.TF_NumDims)(raw)).map(|axis| (api.TF_Dim)(raw, axis) as usize));
+        (resolved, formats::proto::dtype((api.TF_TensorType)(raw))?, shape)
+    };
+    if dtype != DType::String {
+        return Tensor::from_owner(dtype, &shape, resolved);
+    }
+    let texts = resolved.as_ref().chunks_exact(size_of::<Text>()).map(|text| text.as_ptr().cast());
+    // SAFETY: A string tensor is an array of `TF_TString`, whose bytes are copied while it lives.
+    let string = |text| unsafe { slice((api.TF_StringGetDataPointer)(text), (api.TF_StringGetSize)(text)) };
+    Tensor::from_strings(&shape, texts.map(string))
+}
+
+impl Handle {
+    pub fn new(context: &Arc<Context>, tensor: Tensor) -> Result<Self> {
+        let (api, status) = (context.api, Status::new(context.api)?);
+        let tensor = lend(api, tensor)?;
+        // SAFETY: The handle is new, and keeps a reference of its own to the tensor.
+        unsafe {
             Self::adopt(context, status.check(|s| (api.TFE_NewTensorHandle)(tensor.get(), s))?, &status)
         }
     }
@@ -121,18 +150,9 @@ impl Handle {
     pub fn to_tensor(&self, dtype: DType) -> Result<Tensor> {
         let api = self.context.api;
         // SAFETY: The handle is alive, and the tensor is new.
-        let (resolved, number) = unsafe {
-            let raw = Status::new(api)?.check(|s| (api.TFE_TensorHandleResolve)(self.raw(), s))?;
-            (Resolved(api, Owned::new(raw, api.TF_DeleteTensor)?), (api.TF_TensorType)(raw))
-        };
-        ensure!(number == dtype as c_int, "TensorFlow gave {}, not {dtype}", formats::proto::dtype(number)?);
-        if dtype != DType::String {
-            return Tensor::from_owner(dtype, &self.shape, resolved);
-        }
-        let texts = resolved.as_ref().chunks_exact(size_of::<Text>()).map(|text| text.as_ptr().cast());
-        // SAFETY: A string tensor is an array of `TF_TString`, whose bytes are copied while it lives.
-        let string =
-            |text| unsafe { slice((api.TF_StringGetDataPointer)(text), (api.TF_StringGetSize)(text)) };
-        Tensor::from_strings(&self.shape, texts.map(string))
+        let tensor =
+            unsafe { take(api, Status::new(api)?.check(|s| (api.TFE_TensorHandleResolve)(self.raw(), s))?)? };
+        ensure!(tensor.dtype() == dtype, "TensorFlow gave {}, not {dtype}", tensor.dtype());
+        Ok(tensor)
     }
 }

@@ -221,6 +221,11 @@ fn masked(checksum: u32) -> u32 {
 }
 
 pub(crate) fn verify(checksum: u32, stored: u32) -> Result<()> {
-    ensure!(masked(checksum) == stored, DataLoss, "the file is corrupt: a checksum does not match");
+    // A fuzzer cannot forge one, and a person can.
+    ensure!(
+        masked(checksum) == stored || cfg!(fuzzing),
+        DataLoss,
+        "the file is corrupt: a checksum does not match"
+    );
     Ok(())
 }

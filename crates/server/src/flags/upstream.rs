@@ -2,7 +2,6 @@
 
 use std::ffi::OsString;
 use std::io::{Write, stderr, stdout};
-use std::process::ExitCode;
 
 use clap::{Args as _, Command, FromArgMatches};
 
@@ -14,7 +13,7 @@ pub const UPSTREAM_NAME: &str = "tensorflow_model_server";
 const FAILURE: u8 = 255;
 
 /// `words` are the arguments after the program's name.
-pub fn run_as_upstream(words: impl Iterator<Item = OsString>) -> ExitCode {
+pub fn run_as_upstream(words: impl Iterator<Item = OsString>) -> u8 {
     let command = Command::new(UPSTREAM_NAME).no_binary_name(true).about("Ferroflow, in place of TF Serving");
     let command = Args::augment_args(command).mut_arg("model", |model| model.hide(true));
     let usage = command.clone().override_usage(format!("{UPSTREAM_NAME} [--NAME=VALUE]...")).render_help();
@@ -23,7 +22,7 @@ pub fn run_as_upstream(words: impl Iterator<Item = OsString>) -> ExitCode {
     if unknown.iter().any(|word| word == "--version" || word == "--version=true") {
         let ours = concat!("+ferroflow.", env!("CARGO_PKG_VERSION"));
         _ = writeln!(stdout(), "TensorFlow ModelServer: 2.20.0{ours}\nTensorFlow Library: 2.21.0{ours}");
-        return ExitCode::SUCCESS;
+        return 0;
     }
     let args = command.try_get_matches_from(known).and_then(|matches| Args::from_arg_matches(&matches));
     let args = match args {
@@ -31,19 +30,19 @@ pub fn run_as_upstream(words: impl Iterator<Item = OsString>) -> ExitCode {
         other => {
             other.err().into_iter().for_each(|error| _ = error.print());
             _ = write!(stdout(), "{usage}");
-            return FAILURE.into();
+            return FAILURE;
         }
     };
     if !unknown.is_empty() {
         unknown.iter().for_each(|word| _ = writeln!(stdout(), "unknown argument: {}", word.display()));
         _ = write!(stdout(), "{usage}");
     }
-    let Err(error) = args.run(Persona::Upstream) else { return ExitCode::SUCCESS };
+    let Err(error) = args.run(Persona::Upstream) else { return 0 };
     let line =
         format!("Failed to start server. Error: {}: {}", status::name(error.code() as i32), error.message());
     // Upstream prints this on one stream and its cause on the other, and scripts look in both.
     _ = (writeln!(stdout(), "{line}"), writeln!(stderr(), "{line}"));
-    FAILURE.into()
+    FAILURE
 }
 
 /// Whether the word is `--name=value`, or a bare switch.

@@ -1,20 +1,12 @@
 //! Reads the body of a classify or regress request into serialized examples.
 
-use prost::encoding::{WireType, encode_key, encode_varint, encoded_len_varint};
+use formats::example::{Kind, push_bytes, push_feature, push_integer};
 use tensor::{Result, StringsBuilder, Tensor, bail, ensure};
 
 use super::number::Number;
 use super::scanner::{Scanner, signature_name};
 use crate::limits::Ticket;
 use crate::servable::examples_tensor;
-
-/// The kinds of a feature, by their numbers in `tf.Feature`.
-#[derive(Clone, Copy, PartialEq)]
-enum Kind {
-    Bytes = 1,
-    Float = 2,
-    Int64 = 3,
-}
 
 /// The name of the signature, and the examples.
 pub fn read_examples(text: &[u8], ticket: &mut Ticket) -> Result<(String, Tensor)> {
@@ -54,23 +46,10 @@ fn example(object: &mut Scanner, out: &mut Vec<u8>) -> Result<()> {
         } else {
             element(value, name, &mut kind, &mut list)?;
         }
-        // Strings are fields already. Numbers are packed into one.
-        let is_packed = kind.is_some_and(|kind| kind != Kind::Bytes);
-        let of_list = if is_packed { field_len(list.len()) } else { list.len() };
-        let of_feature = kind.map_or(0, |_| field_len(of_list));
-        open_field(1, field_len(name.len()) + field_len(of_feature), &mut features);
-        open_field(1, name.len(), &mut features);
-        features.extend_from_slice(name);
-        open_field(2, of_feature, &mut features);
-        kind.into_iter().for_each(|kind| open_field(kind as u32, of_list, &mut features));
-        if is_packed {
-            open_field(1, list.len(), &mut features);
-        }
-        features.extend_from_slice(&list);
+        push_feature(name, kind, &list, &mut features);
         Ok(())
     })?;
-    open_field(1, features.len(), out);
-    out.extend(features);
+    push_bytes(&features, out);
     Ok(())
 }
 
@@ -80,15 +59,14 @@ fn element(value: &mut Scanner, name: &[u8], kind: &mut Option<Kind>, list: &mut
     let own = if let Some(integer) =
         value.number(Number::to_integer::<i64>).or_else(|| value.boolean().map(i64::from))
     {
-        encode_varint(integer as u64, list);
+        push_integer(integer, list);
         Kind::Int64
     } else if let Some(number) = value.number(Some) {
         ensure!(!number.is_integer, "Feature: {} has uint64_t element. Only int64_t is supported.", name());
         list.extend(number.to_f32().to_le_bytes());
         Kind::Float
     } else if value.bytes(&mut bytes)? {
-        open_field(1, bytes.len(), list);
-        list.extend(bytes);
+        push_bytes(&bytes, list);
         Kind::Bytes
     } else {
         bail!("Feature: {} has element with unexpected JSON type: {}", name(), value.kind())
@@ -101,13 +79,4 @@ fn element(value: &mut Scanner, name: &[u8], kind: &mut Option<Kind>, list: &mut
         ["bytes", "float", "int64"][first as usize - 1]
     );
     Ok(())
-}
-
-fn field_len(bytes: usize) -> usize {
-    1 + encoded_len_varint(bytes as u64) + bytes
-}
-
-fn open_field(number: u32, bytes: usize, out: &mut Vec<u8>) {
-    encode_key(number, WireType::LengthDelimited, out);
-    encode_varint(bytes as u64, out);
 }

@@ -11,6 +11,6 @@ mod scanner;
 mod tests;
 mod write;
 
-pub(crate) use examples::read_examples;
+pub use examples::read_examples;
 pub use predict::{Layout, read_predict};
 pub(crate) use write::{write_answer, write_outputs};

@@ -176,3 +176,18 @@ fn metadata_status_and_health_are_told() {
     // A request of health is one string, and its response one number.
     assert_eq!(server.call::<i32>("/grpc.health.v1.Health/Check", &String::from("PredictionService")), Ok(1));
 }
+
+#[test]
+fn verify_tells_a_server_of_another_version_apart() {
+    let server = Server::simple("");
+    let status = |version| {
+        let flags =
+            format!("--signature serving_default --model-name m --against 127.0.0.1:{}", server.grpc_port);
+        crate::command(&format!("verify {}/{version} {flags}", super::FIXTURE))
+            .output()
+            .unwrap()
+            .status
+            .code()
+    };
+    assert_eq!([status(1), status(2)], [Some(0), Some(1)]);
+}

@@ -1,4 +1,4 @@
-//! The `ferroflow` command.
+//! The `ferroflow` command, as a library, so that the Python package holds it too.
 
 mod bench;
 mod compile;
@@ -12,16 +12,18 @@ mod profile;
 mod quantize;
 mod requests;
 mod run;
+mod score;
 mod show;
 mod summary;
 mod terminal;
+mod verify;
 mod workload;
 
-use std::env;
+use std::ffi::OsString;
 use std::path::Path;
-use std::process::ExitCode;
 
-use clap::Parser;
+use clap::{CommandFactory, Parser};
+use clap_complete::Shell;
 
 /// Compiles and runs TensorFlow models without TensorFlow.
 #[derive(Parser)]
@@ -32,6 +34,10 @@ enum Command {
     Run(run::Args),
     /// Show a model's signatures, size and unsupported ops
     Show(show::Args),
+    /// Compare a model's answers and speed with TensorFlow's, a server's or recorded ones
+    Verify(verify::Args),
+    /// Run a model on each row of files
+    Score(score::Args),
     /// Time a model on given or made-up inputs
     Bench(bench::Args),
     /// Show where a model's time goes, kernel by kernel
@@ -50,16 +56,27 @@ enum Command {
     Serve(server::Args),
     /// List the supported ops
     Ops,
+    /// Print a script that completes these commands in a shell
+    Completions { shell: Shell },
 }
 
-fn main() -> ExitCode {
-    let mut words = env::args_os();
-    if words.next().is_some_and(|program| Path::new(&program).ends_with(server::UPSTREAM_NAME)) {
-        return server::run_as_upstream(words);
+fn completions(shell: Shell) -> String {
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Command::command(), "ferroflow", &mut script);
+    String::from_utf8_lossy(&script).into()
+}
+
+/// `words` start with the program's name. It gives the exit status, or may end the process itself.
+pub fn main(words: Vec<OsString>) -> u8 {
+    if words.first().is_some_and(|program| Path::new(program).ends_with(server::UPSTREAM_NAME)) {
+        return server::run_as_upstream(words.into_iter().skip(1));
     }
-    let report = match Command::parse() {
+    server::limit_tensors(server::memory());
+    let report = match Command::parse_from(words) {
         Command::Run(args) => run::run(&args),
         Command::Show(args) => show::show(&args),
+        Command::Verify(args) => verify::verify(&args),
+        Command::Score(args) => score::score(&args),
         Command::Bench(args) => bench::bench(&args),
         Command::Profile(args) => profile::profile(&args),
         Command::Compile(args) => compile::compile(&args),
@@ -68,13 +85,14 @@ fn main() -> ExitCode {
         Command::Opt(args) => opt::opt(&args),
         Command::Exec(args) => exec::exec(args),
         Command::Serve(args) => server::serve(args).map(|()| String::new()),
+        Command::Completions { shell } => Ok(completions(shell)),
         Command::Ops => Ok(terminal::lines(ferroflow::supported_ops().into_iter().map(String::from))),
     };
     match report.and_then(|report| terminal::print(&report)) {
-        Ok(()) => ExitCode::SUCCESS,
+        Ok(()) => 0,
         Err(error) => {
             terminal::print_error(&error);
-            ExitCode::FAILURE
+            1
         }
     }
 }

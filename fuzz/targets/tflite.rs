@@ -1,0 +1,11 @@
+//! A `.tflite` file.
+
+#![no_main]
+
+use ferroflow_fuzz::{load, run_on_zeros};
+
+libfuzzer_sys::fuzz_target!(|bytes: &[u8]| _ = check(bytes));
+
+fn check(bytes: &[u8]) -> ferroflow::Result<()> {
+run_on_zeros(&load("model.tflite", bytes)?)
+}
