@@ -52,10 +52,15 @@ def requests_of(folder: Path, parts: list[str]) -> Iterator[Request]:
             yield f"{case.folder.name} {name}", job, cases.arrays(request.inputs), case.tolerance
 
 
+def answer(call: engines.Call) -> cases.Tensors:
+    """A Session gives a scalar string as bare bytes."""
+    return {key: np.array(y, object) if isinstance(y, bytes) else y for key, y in call().items()}
+
+
 def ratio(name: str, job: engines.Job, inputs: cases.Tensors, tolerance: float) -> float | None:
     theirs = [engines.tensorflow(job, inline=inline)(name, inputs) for inline in (False, True)]
-    ours, expected = engines.ferroflow(job)(name, inputs), theirs[0]()
-    if cases.difference(theirs[0](), expected, tolerance):
+    ours, expected = engines.ferroflow(job)(name, inputs), answer(theirs[0])
+    if cases.difference(answer(theirs[0]), expected, tolerance):
         print(f"{name}: it keeps state")
         return None
     if difference := cases.difference(ours(), expected, tolerance):

@@ -11,7 +11,8 @@ const SEPARATOR: &[u8] = b"\n--8<--\n";
 const MAX_TENSOR_BYTES: usize = 32 << 20;
 
 pub fn parts(bytes: &[u8]) -> (&[u8], &[u8]) {
-    memchr::memmem::find(bytes, SEPARATOR).map_or((bytes, &[]), |at| (&bytes[..at], &bytes[at + SEPARATOR.len()..]))
+    memchr::memmem::find(bytes, SEPARATOR)
+        .map_or((bytes, &[]), |at| (&bytes[..at], &bytes[at + SEPARATOR.len()..]))
 }
 
 pub fn saved(name: &str, bytes: &[u8]) -> PathBuf {
@@ -38,7 +39,8 @@ pub fn hurried(function: Function) -> Function {
 
 pub fn run_on_zeros(model: &Model) -> Result<()> {
     let zeros = |spec: &TensorSpec| {
-        let shape = Vec::from_iter(spec.shape.dims().unwrap_or_default().iter().map(|size| size.unwrap_or(2)));
+        let shape =
+            Vec::from_iter(spec.shape.dims().unwrap_or_default().iter().map(|size| size.unwrap_or(2)));
         Tensor::zeros(spec.dtype.unwrap_or(DType::F32), &shape)
     };
     model.signature_names().try_for_each(|name| {

@@ -7,5 +7,5 @@ use ferroflow_fuzz::{load, run_on_zeros};
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| _ = check(bytes));
 
 fn check(bytes: &[u8]) -> ferroflow::Result<()> {
-run_on_zeros(&load("model.mlir", ir::stablehlo::read(bytes, "bytecode")?.to_string().as_bytes())?)
+    run_on_zeros(&load("model.mlir", ir::stablehlo::read(bytes, "bytecode")?.to_string().as_bytes())?)
 }

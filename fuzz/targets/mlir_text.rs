@@ -7,6 +7,6 @@ use ferroflow_fuzz::{load, run_on_zeros};
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| _ = check(bytes));
 
 fn check(bytes: &[u8]) -> ferroflow::Result<()> {
-ir::read(&String::from_utf8_lossy(bytes), "text")?.to_string_with_locations();
-run_on_zeros(&load("model.mlir", bytes)?)
+    ir::read(&String::from_utf8_lossy(bytes), "text")?.to_string_with_locations();
+    run_on_zeros(&load("model.mlir", bytes)?)
 }

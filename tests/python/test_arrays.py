@@ -122,3 +122,8 @@ def test_writing_to_an_output_leaves_the_weights_alone(toolbox, answers):
         np.testing.assert_allclose(outputs["rows"], expected)
         np.testing.assert_allclose(outputs["table"][inputs["ids"]] * inputs["scale"], expected)
         outputs["table"][:] = 0
+
+
+@pytest.mark.parametrize("hold", [lambda x: [x], lambda x: (x,), memoryview])
+def test_the_other_byte_order_is_read_in_any_holder(echo, hold):
+    assert echo("FLOAT")(hold(np.array([1, 2], ">f4"))).ravel().tolist() == [1, 2]

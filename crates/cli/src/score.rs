@@ -84,6 +84,7 @@ impl Reading {
 }
 
 pub fn score(args: &Args) -> Result<String> {
+    server::share_heaps();
     let (start, model) = (Instant::now(), args.source.load_with(args.machine.options())?);
     let feeds =
         if args.fetch.is_empty() { Ok(model.placeholders()) } else { model.placeholders_for(&args.fetch) };

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use bytes::Bytes;
 use prost::Message;
+use tensor::memory::Reservation;
 use tensor::{Result, Tensor};
 
 use crate::proto::serving::{ModelSpec, PredictRequest, PredictResponse};
@@ -67,7 +68,11 @@ fn protos<'a>(
     tensors: impl IntoIterator<Item = (&'a str, impl std::borrow::Borrow<Tensor>)>,
     side: &str,
 ) -> Result<BTreeMap<String, TensorProto>> {
+    let mut room = Reservation::default();
     let named = tensors.into_iter().map(|(name, tensor)| {
+        // For this copy, and for the message.
+        room.grow(2 * tensor.borrow().bytes().len())
+            .map_err(|error| error.at(format_args!("{side} {name:?}")))?;
         let proto = TensorProto::from_tensor(tensor.borrow())
             .map_err(|error| error.at(format_args!("{side} {name:?}")))?;
         Ok((name.into(), proto))

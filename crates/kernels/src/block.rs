@@ -13,7 +13,8 @@ pub struct Block<'a> {
 impl<'a> Block<'a> {
     /// The `size` rows and columns of `matrix` that begin at the row and column `first`.
     pub fn new(matrix: &'a mut [f32], row_stride: usize, first: [usize; 2], size: [usize; 2]) -> Self {
-        assert!(first[1] + size[1] <= row_stride && (first[0] + size[0]) * row_stride <= matrix.len());
+        let [rows, columns] = [0, 1].map(|axis| first[axis].strict_add(size[axis]));
+        assert!(columns <= row_stride && rows.strict_mul(row_stride) <= matrix.len());
         // SAFETY: The window lies in the slice, which stays borrowed.
         unsafe { Self::from_raw(matrix.as_mut_ptr(), row_stride, first, size) }
     }

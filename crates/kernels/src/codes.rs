@@ -162,17 +162,35 @@ pub(crate) fn store_bytes<S: Vectors>(simd: S, out: &mut [u8], lanes: S::u32s) {
     let bytes = simd.narrow(lanes);
     match out.get_mut(..S::LANES) {
         Some(whole) => whole.copy_from_slice(&bytes[..S::LANES]),
-        None => {
-            // Pieces of constant size, because a copy of variable size would call `memcpy`.
-            let mut at = 0;
-            for piece in [8, 4, 2, 1] {
-                if out.len() & piece != 0 {
-                    out[at..at + piece].copy_from_slice(&bytes[at..at + piece]);
-                    at += piece;
-                }
-            }
+        None => copy_few(&bytes, out),
+    }
+}
+
+/// Fills under 16 bytes, in pieces of constant size, because a copy of variable size would call `memcpy`.
+#[inline(always)]
+fn copy_few(bytes: &[u8], out: &mut [u8]) {
+    let mut at = 0;
+    for piece in [8, 4, 2, 1] {
+        if out.len() & piece != 0 {
+            out[at..at + piece].copy_from_slice(&bytes[at..at + piece]);
+            at += piece;
         }
     }
+}
+
+/// `x as i32`, in a form that is vectorized.
+#[inline(always)]
+pub fn saturated(x: f32) -> i32 {
+    let (lowest, beyond) = (i32::MIN as f32, -(i32::MIN as f32));
+    let inside = if x.abs() < beyond {
+        x
+    } else if x < 0.0 {
+        lowest
+    } else {
+        0.0
+    };
+    // SAFETY: The value is finite and in range.
+    if x >= beyond { i32::MAX } else { unsafe { inside.to_int_unchecked() } }
 }
 
 /// As many of the bytes as there are lanes, or all of them and zeros.
@@ -181,7 +199,7 @@ pub(crate) fn load_bytes<S: Vectors>(simd: S, bytes: &[u8]) -> S::u32s {
     let mut lanes = [0; 16];
     match bytes.get(..S::LANES) {
         Some(whole) => lanes[..S::LANES].copy_from_slice(whole),
-        None => lanes[..bytes.len()].copy_from_slice(bytes),
+        None => copy_few(bytes, &mut lanes[..bytes.len()]),
     }
     simd.widen(lanes)
 }

@@ -5,6 +5,7 @@
 //! TensorFlow, which flushes subnormal numbers.
 
 mod coefficients;
+pub mod doubles;
 #[cfg(test)]
 mod tests;
 

@@ -191,16 +191,48 @@ fn fold<T: Copy>(
     identity: T,
     combine: impl Fn(T, T) -> T,
 ) {
+    /// Terms that are combined side by side, on any instruction set.
+    const LANES: usize = 32;
     if step == 1 {
         for (index, result) in out.iter_mut().enumerate() {
-            *result = values[index * len..][..len].iter().copied().fold(identity, &combine);
+            let (groups, rest) = values[index * len..][..len].as_chunks::<LANES>();
+            *result = rest.iter().copied().fold(identity, &combine);
+            let Some((&(mut lanes), groups)) = groups.split_first() else { continue };
+            for group in groups {
+                for lane in 0..LANES {
+                    lanes[lane] = combine(lanes[lane], group[lane]);
+                }
+            }
+            for width in [16, 8, 4, 2, 1] {
+                for lane in 0..width {
+                    lanes[lane] = combine(lanes[lane], lanes[lane + width]);
+                }
+            }
+            *result = combine(lanes[0], *result);
         }
     } else {
         out.fill(identity);
         for row in values.chunks(step).take(len) {
-            out.iter_mut().zip(row).for_each(|(result, &value)| *result = combine(*result, value));
+            for (result, &value) in out.iter_mut().zip(row) {
+                *result = combine(*result, value);
+            }
         }
     }
+}
+
+/// As [`fold`], compiled for each instruction set.
+fn fold_wide<T: Copy>(
+    job: Job,
+    values: &[T],
+    len_and_step: [usize; 2],
+    out: &mut [T],
+    identity: T,
+    combine: impl Fn(T, T) -> T,
+) {
+    job.isa.run(
+        #[inline(always)]
+        || fold(values, len_and_step, out, identity, combine),
+    );
 }
 
 macro_rules! accumulators {
@@ -211,8 +243,8 @@ accumulators!(i32, i64, u64 => {
     fn fold(job: Job, values: &[Self], len_and_step: [usize; 2], out: &mut [Self]) {
         match job.reduction {
             Reduction::Product => fold(values, len_and_step, out, 1, Self::wrapping_mul),
-            Reduction::Max => fold(values, len_and_step, out, Self::MIN, Self::max),
-            Reduction::Min => fold(values, len_and_step, out, Self::MAX, Self::min),
+            Reduction::Max => fold_wide(job, values, len_and_step, out, Self::MIN, Self::max),
+            Reduction::Min => fold_wide(job, values, len_and_step, out, Self::MAX, Self::min),
             _ => fold(values, len_and_step, out, 0, Self::wrapping_add),
         }
     }
@@ -240,25 +272,13 @@ impl Accumulator for f64 {
     fn fold(job: Job, values: &[Self], len_and_step: [usize; 2], out: &mut [Self]) {
         match job.reduction {
             Reduction::Product => fold(values, len_and_step, out, 1.0, |a, b| a * b),
-            Reduction::Max => {
-                fold(
-                    values,
-                    len_and_step,
-                    out,
-                    -Self::INFINITY,
-                    |a, b| if a < b || b.is_nan() { b } else { a },
-                )
-            }
-            Reduction::Min => {
-                fold(
-                    values,
-                    len_and_step,
-                    out,
-                    Self::INFINITY,
-                    |a, b| if a > b || b.is_nan() { b } else { a },
-                )
-            }
-            _ => fold(values, len_and_step, out, 0.0, |a, b| a + b),
+            Reduction::Max => fold_wide(job, values, len_and_step, out, -Self::INFINITY, |a, b| {
+                if (a < b) | b.is_nan() { b } else { a }
+            }),
+            Reduction::Min => fold_wide(job, values, len_and_step, out, Self::INFINITY, |a, b| {
+                if (a > b) | b.is_nan() { b } else { a }
+            }),
+            _ => fold_wide(job, values, len_and_step, out, 0.0, |a, b| a + b),
         }
     }
 
@@ -269,10 +289,12 @@ impl Accumulator for f64 {
 
 impl Accumulator for Bool {
     fn fold(job: Job, values: &[Self], len_and_step: [usize; 2], out: &mut [Self]) {
+        let (values, out): (&[u8], &mut [u8]) = (bytemuck::cast_slice(values), bytemuck::cast_slice_mut(out));
         match job.reduction {
-            Reduction::All => fold(values, len_and_step, out, true.into(), |a, b| (a.get() & b.get()).into()),
-            _ => fold(values, len_and_step, out, false.into(), |a, b| (a.get() | b.get()).into()),
+            Reduction::All => fold(values, len_and_step, out, 1, |a, b| a.min(b)),
+            _ => fold(values, len_and_step, out, 0, |a, b| a | b),
         }
+        out.iter_mut().for_each(|flag| *flag = u8::from(*flag != 0));
     }
 
     fn mean(self, _: usize) -> Self {
@@ -303,7 +325,7 @@ fn run_passes<T: Accumulator>(job: Job, passes: &[Pass], terms: usize, input: &T
         let mut take = |len: usize| memory.split_off_mut(..len).expect("room for each part");
         let mut values: &[T] = if is_widened {
             let widened = take(input.len());
-            convert(dtype, input.bytes(), T::DTYPE, bytemuck::cast_slice_mut(widened));
+            convert(job.isa, dtype, input.bytes(), T::DTYPE, bytemuck::cast_slice_mut(widened));
             widened
         } else {
             bytemuck::cast_slice(input.bytes())
@@ -322,7 +344,7 @@ fn run_passes<T: Accumulator>(job: Job, passes: &[Pass], terms: usize, input: &T
         if is_widened {
             let results = take(out.len());
             finish(results);
-            convert(T::DTYPE, bytemuck::cast_slice(results), dtype, out.bytes_mut());
+            convert(job.isa, T::DTYPE, bytemuck::cast_slice(results), dtype, out.bytes_mut());
         } else {
             finish(bytemuck::cast_slice_mut(out.bytes_mut()));
         }
@@ -330,11 +352,11 @@ fn run_passes<T: Accumulator>(job: Job, passes: &[Pass], terms: usize, input: &T
 }
 
 /// Casts between a type and its working type. Both slices are the aligned elements of a tensor.
-fn convert(from: DType, source: &[u8], to: DType, target: &mut [u8]) {
+fn convert(isa: Isa, from: DType, source: &[u8], to: DType, target: &mut [u8]) {
     let len = (source.len() / from.size()).min(target.len() / to.size());
     let cast = loops::cast(from, to).expect("a direct cast");
     // SAFETY: Both hold `len` elements of the loop's types.
-    unsafe { cast([source.as_ptr(); 3], target.as_mut_ptr(), len) }.expect("a cast cannot fail");
+    unsafe { cast(isa, [source.as_ptr(); 3], target.as_mut_ptr(), len) }.expect("a cast cannot fail");
 }
 
 fn run_pass<T: Accumulator>(job: Job, pass: &Pass, values: &[T], out: &mut [T]) {

@@ -15,8 +15,9 @@ pub(crate) fn with_scratch<R>(
     body: impl FnOnce(&mut [f32]) -> R,
 ) -> R {
     let mut buffer = kept.take();
-    if buffer.len() < len + LINE {
-        buffer = vec![0.0; len + LINE];
+    if buffer.len() < len.saturating_add(LINE) {
+        // A server survives a panic, and would not survive an abort.
+        buffer = bytemuck::try_zeroed_vec(len.strict_add(LINE)).expect("memory for a kernel's scratch");
     }
     let start = buffer.as_ptr().addr().wrapping_neg() / size_of::<f32>() % LINE;
     let result = body(&mut buffer[start..][..len]);

@@ -108,6 +108,10 @@ pub fn to_tensor(value: &Bound<PyAny>, dtype: DType) -> PyResult<Result<Tensor>>
     };
     match array.and_then(|array| contiguous(&array, dtype == DType::String)) {
         Ok(array) if dtype == DType::String => Ok(strings(&array)),
+        // NumPy swaps the bytes only of what was an array already.
+        Ok(array) if array.dtype().is_native_byteorder() == Some(false) => {
+            Ok(numbers(&contiguous(array.as_any(), false)?, dtype))
+        }
         Ok(array) => Ok(numbers(&array, dtype)),
         Err(cause) if cause.is_instance_of::<PyValueError>(py) || cause.is_instance_of::<PyTypeError>(py) => {
             Ok(Err(error!(InvalidArgument, "expected an array of {dtype}: {}", cause.value(py))))

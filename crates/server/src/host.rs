@@ -69,6 +69,17 @@ pub fn keep_no_large_blocks() {
     }
 }
 
+/// Has threads share heaps. Each heap grows to its own peak, so with one for each thread a long job would creep up.
+#[cfg_attr(all(target_os = "linux", target_env = "gnu"), expect(unsafe_code))]
+pub fn share_heaps() {
+    #[cfg(all(target_os = "linux", target_env = "gnu"))]
+    // SAFETY: It has no requirements.
+    unsafe {
+        let cores = std::thread::available_parallelism().map_or(1, usize::from);
+        libc::mallopt(libc::M_ARENA_MAX, cores.div_ceil(2) as i32);
+    }
+}
+
 /// Gives freed memory back to the system. The allocator would keep what an old version held.
 #[cfg_attr(all(target_os = "linux", target_env = "gnu"), expect(unsafe_code))]
 pub fn release_freed_memory() {

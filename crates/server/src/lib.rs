@@ -28,7 +28,7 @@ use tokio::sync::Semaphore;
 pub use flags::extensions::Extensions;
 pub use flags::upstream::{UPSTREAM_NAME, run_as_upstream};
 pub use flags::{Args, serve};
-pub use host::{limit_tensors, memory};
+pub use host::{limit_tensors, memory, share_heaps};
 
 /// What all requests share.
 struct Server {

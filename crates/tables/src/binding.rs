@@ -21,6 +21,8 @@ pub struct Binding {
     sources: Vec<Source>,
     /// The places in the table of the columns that are read. The kept ones come first.
     pub used: Vec<usize>,
+    /// For each of those, whether it is only ever read as `float32`.
+    pub are_singles: Vec<bool>,
     pub spelling: Spelling,
     /// What the user may not have meant.
     pub notes: Vec<String>,
@@ -79,14 +81,32 @@ fn dtype_of(spec: &TensorSpec) -> Result<DType> {
 
 impl Binding {
     pub fn new(plan: &Plan, names: &[String], guess: Guess) -> Result<Self> {
-        let mut this =
-            Self { sources: Vec::new(), used: Vec::new(), spelling: Spelling::default(), notes: Vec::new() };
+        let mut this = Self {
+            sources: Vec::new(),
+            used: Vec::new(),
+            are_singles: Vec::new(),
+            spelling: Spelling::default(),
+            notes: Vec::new(),
+        };
         for name in &plan.settings.keep {
             this.used.push(required(names, name).map_err(|error| error.at("--keep"))?);
         }
         for spec in plan.function.inputs() {
             let source = this.source(plan, spec, names, guess)?;
             this.sources.push(source);
+        }
+        this.are_singles =
+            Vec::from_iter((0..this.used.len()).map(|column| column >= plan.settings.keep.len()));
+        for (source, spec) in this.sources.iter().zip(plan.function.inputs()) {
+            let mut read_as = |column: usize, dtype| this.are_singles[column] &= dtype == Some(DType::F32);
+            match source {
+                Source::Columns(columns) => columns.iter().for_each(|&column| read_as(column, spec.dtype)),
+                Source::Examples(features) => {
+                    features.iter().for_each(|&(_, dtype, column)| read_as(column, Some(dtype)))
+                }
+                Source::Images(column, _) => read_as(*column, None),
+                Source::Default(_) => {}
+            }
         }
         Ok(this)
     }
@@ -143,11 +163,8 @@ impl Binding {
             (0..names.len())
                 .filter(|column| !self.used.contains(column) && !names[*column].trim().is_empty()),
         );
-        let all = if self.used.len() == names.len() || others.len() < len.unwrap_or(0) {
-            (0..names.len()).collect()
-        } else {
-            others
-        };
+        // Where only some are kept, one of those may be an identifier that stands in for a missing column.
+        let all = if self.used.len() == names.len() { (0..names.len()).collect() } else { others };
         if guess == Guess::InOrder && is_only && dtype != DType::String && len == Some(all.len()) {
             let order = Vec::from_iter(all.iter().map(|&column| names[column].clone()));
             self.notes.push(format!("input {name:?} takes the columns {} in their order", listed(&order)));

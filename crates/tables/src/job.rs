@@ -9,6 +9,7 @@ use std::thread;
 
 use ferroflow::Function;
 use formats::Draft;
+use kernels::Threads;
 use serde_json::json;
 use tensor::{Error, Result, ensure, error};
 
@@ -162,18 +163,21 @@ impl Job {
         let (give_back, tickets) = mpsc::channel();
         (0..AHEAD * threads).for_each(|_| _ = give_back.send(()));
         let (source, (finished, results)) =
-            (Mutex::new((tickets, table.chunks.enumerate().fuse())), mpsc::channel());
+            (Mutex::new((tickets, table.chunks.enumerate().fuse().peekable())), mpsc::channel());
         let next = || {
             let mut source = source.lock().unwrap_or_else(PoisonError::into_inner);
-            source.0.recv().ok().and_then(|()| source.1.next())
+            source.0.recv().ok().and_then(|()| Some((source.1.next()?, source.1.peek().is_none())))
         };
         thread::scope(|scope| {
             let (give_back, results) = (give_back, results);
             for finished in std::iter::repeat_n(finished, threads) {
                 let (next, binding) = (&next, &table.binding);
                 let work = move || {
-                    while let Some((index, chunk)) = next() {
-                        let scored = chunk.and_then(|chunk| self.score_chunk(chunk, binding, plan, encoder));
+                    while let Some(((index, chunk), is_last)) = next() {
+                        let score =
+                            || chunk.and_then(|chunk| self.score_chunk(chunk, binding, plan, encoder));
+                        // While each core has a chunk, the kernels' pool would only get in the way.
+                        let scored = if is_last || threads == 1 { score() } else { Threads::alone(score) };
                         let has_failed = scored.is_err();
                         if finished.send((index, scored)).is_err() || has_failed {
                             return;

@@ -1,5 +1,7 @@
 //! The memory under tensors.
 
+use std::mem::{replace, take};
+
 use memmap2::MmapMut;
 
 use crate::memory::Reservation;
@@ -25,6 +27,18 @@ enum Memory {
     Pages(MmapMut),
     /// Someone else's memory, which is never written.
     Foreign(Box<dyn AsRef<[u8]> + Send + Sync>),
+}
+
+/// A result leaves its recycler, and fresh pages for the next one would cost more than most kernels do.
+impl Drop for Buffer {
+    #[inline]
+    fn drop(&mut self) {
+        if let Some(home) = self.home.take_if(|home| home.wants_back()) {
+            let (memory, counted) =
+                (replace(&mut self.memory, Memory::Heap(Vec::new())), take(&mut self._counted));
+            home.receive(Self { memory, home: None, _counted: counted });
+        }
+    }
 }
 
 impl Buffer {

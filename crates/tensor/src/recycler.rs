@@ -14,6 +14,8 @@ const REACH: usize = 3 * STEPS;
 
 /// Buffers of this size are worth giving up for a larger one.
 const LARGE: usize = 2 << 20;
+/// The most dropped results that wait to be reused.
+const MAX_RESULTS: usize = 8;
 
 /// Keeps the buffers of dead tensors for new ones, so that a warm request does not call the allocator.
 #[derive(Default)]
@@ -32,6 +34,25 @@ type Returned = Mutex<Vec<Arc<Buffer>>>;
 pub(crate) struct Home {
     class: usize,
     returned: Weak<Returned>,
+}
+
+impl Home {
+    #[inline]
+    pub fn wants_back(&self) -> bool {
+        (class_of(32 << 10)..=class_of(64 << 20)).contains(&self.class) && !memory::is_short()
+    }
+
+    /// Takes only a few, since a caller may drop thousands of results at once.
+    #[cold]
+    pub fn receive(self, mut buffer: Buffer) {
+        if let Some(returned) = self.returned.upgrade()
+            && let Ok(mut returned) = returned.try_lock()
+            && returned.len() < MAX_RESULTS
+        {
+            buffer.home = Some(self);
+            returned.push(Arc::new(buffer));
+        }
+    }
 }
 
 /// The smallest class that holds `size` bytes. Sizes that are stored inline have none.
@@ -81,7 +102,9 @@ impl Recycler {
         }
         // The new buffer can stand in for an idle one that is smaller, so the model need not keep both.
         let mut smaller = class_of(LARGE).max(class.saturating_sub(REACH - 1))..class;
-        smaller.rfind(|&class| self.free[class].pop().is_some());
+        let idle =
+            smaller.rfind(|&class| !self.free[class].is_empty()).and_then(|class| self.free[class].pop());
+        idle.and_then(|idle| Arc::try_unwrap(idle).ok()).into_iter().for_each(|mut idle| idle.home = None);
         let mut buffer = Buffer::zeroed(capacity_of(class))?;
         buffer.home = Some(Home { class, returned: std::sync::Arc::downgrade(&self.returned) });
         Ok(Arc::new(buffer))
@@ -177,6 +200,18 @@ mod tests {
         other.release(tensor);
         assert_ne!(other.allocate(DType::F32, &[100])?.bytes().as_ptr(), address);
         assert_eq!(home.allocate(DType::F32, &[100])?.bytes().as_ptr(), address);
+        Ok(())
+    }
+
+    #[test]
+    fn only_a_few_dropped_results_are_kept() -> Result<()> {
+        let mut recycler = Recycler::default();
+        let mut results =
+            (0..100).map(|_| recycler.allocate(DType::U8, &[1 << 16])).collect::<Result<Vec<_>>>()?;
+        results.iter_mut().for_each(|result| result.bytes_mut().fill(1));
+        drop(results);
+        let again = (0..100).map(|_| recycler.allocate(DType::U8, &[1 << 16])).collect::<Result<Vec<_>>>()?;
+        assert_eq!(again.iter().filter(|result| result.bytes()[0] == 1).count(), MAX_RESULTS);
         Ok(())
     }
 

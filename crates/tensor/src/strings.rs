@@ -140,7 +140,11 @@ impl Tensor {
     #[inline]
     pub fn indexed_strings(&self) -> Result<Strings<'_>> {
         ensure!(self.dtype() == DType::String, "expected a tensor of string, got {}", self.dtype());
-        let text = if let Some(Payload::Text(text)) = self.payload.as_deref() { &text[..] } else { &[] };
+        let text = match self.payload.as_deref() {
+            Some(Payload::Text(text)) if !text.is_empty() => &text[..],
+            // At an address that is not mapped, `memcmp` of no bytes takes 200 ns with AVX-512.
+            _ => &b" "[..0],
+        };
         Ok(Strings { text, spans: bytemuck::cast_slice(self.bytes()) })
     }
 }

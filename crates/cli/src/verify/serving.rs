@@ -79,7 +79,11 @@ impl Server {
             0 => predict::decode_response(body.to_bytes().get(5..).unwrap_or_default().to_vec()),
             status => Err(Error::new(
                 Code::from_number(status),
-                format!("{}: {}", self.address, field("grpc-message").unwrap_or_default()),
+                format!(
+                    "{}: {}",
+                    self.address,
+                    field("grpc-message").unwrap_or_else(|| format!("HTTP status {}", head.status).into())
+                ),
             )),
         }
     }

@@ -114,7 +114,7 @@ fn a_bad_row_names_its_place_and_leaves_the_old_output() {
         ("40,200", ",200", ["in.csv, row 3", "rgb_1", "no value"]),
         ("40,200", "40", ["in.csv, row 3", "3 cells", "has 4"]),
         ("008", "\"008", ["in.csv, row 3", "quote", "not closed"]),
-        (",rgb_2", "", ["in.csv", "no column matches", "--columns"]),
+        (CLEAN, "id,r,g\n7,1,2\n", ["in.csv", "no column matches", "--columns"]),
     ] {
         let input = scratch.file("in.csv", CLEAN.replace(old, new));
         assert_refused(&format!("score {COLOURS} -i {input} -o {output} --keep id"), &causes);

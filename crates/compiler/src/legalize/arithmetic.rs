@@ -122,6 +122,9 @@ pub fn operation(h: &Hlo, operation: To, operands: &[Value]) -> Result<Value> {
         To::Reciprocal => h.binary("divide", h.scalar(dtype, 1.0), x),
         To::IsNan => h.compare("NE", x, x),
         To::Add | To::Maximum | To::Minimum | To::Atan2 | To::And | To::Or | To::Xor => h.binary(&name, x, y),
+        To::ShiftLeft => h.binary(&name, x, y),
+        To::ShiftRight if dtype.is_signed_integer() => h.binary("shift_right_arithmetic", x, y),
+        To::ShiftRight => h.binary("shift_right_logical", x, y),
         To::Sub => h.binary("subtract", x, y),
         To::Mul => h.binary("multiply", x, y),
         To::Div => h.binary("divide", x, y),
@@ -168,9 +171,6 @@ fn function(h: &Hlo, name: &str, operands: &[Value]) -> Result<Value> {
         "next_float32" => {
             h.cast(h.binary("chlo.next_after", h.cast(x, DType::F32), h.cast(y, DType::F32)), DType::F64)
         }
-        "shift_left" => h.binary(name, x, y),
-        "shift_right" => h.binary("shift_right_arithmetic", x, y),
-        "shift_right_unsigned" => h.binary("shift_right_logical", x, y),
         "count_common_ones" => h.unary("popcnt", h.binary("and", x, y)),
         "squared_magnitude" => h.binary("multiply", x, conjugate(h, x)),
         // Here alone TensorFlow ignores the sign of a zero.

@@ -98,8 +98,7 @@ impl Source<'_> {
             .into_iter()
             .map(|axis| resolve_axis(axis, rank))
             .collect::<Result<Vec<_>>>()?;
-        ensure!((0..axes.len()).all(|at| !axes[..at].contains(&axes[at])), "axes {axes:?} name one twice");
-        Ok(axes)
+        ops::families::xla::distinct(&axes, rank).map(|()| axes)
     }
 
     pub fn axis(&self, index: usize, rank: usize) -> Result<usize> {

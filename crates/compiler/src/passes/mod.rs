@@ -196,7 +196,7 @@ pub const PASSES: &[Pass] = &[
     Pass {
         name: "quant-convert-tf-quant-ops-to-mhlo",
         summary: "Lower uniform ops, and those around them, to StableHLO on integers",
-        run: crate::legalize::run,
+        run: crate::quantize::passes::lower_to_integers,
     },
     Pass {
         name: "sink-reshapes",

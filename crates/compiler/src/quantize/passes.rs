@@ -1,7 +1,7 @@
 //! Upstream's passes from quantized ops to integer arithmetic.
 
 use hashbrown::HashSet;
-use ir::{Attribute, Module, Op, OpData, Type, Value};
+use ir::{Attribute, Attributes, Module, Op, OpData, Type, Value};
 use kernels::tile::Operation as To;
 use ops::families::elementwise::Elementwise;
 use ops::families::xla::quantized::quantized_element;
@@ -9,7 +9,8 @@ use ops::{AttributeValue, Declaration};
 use tensor::{DType, Result, Tensor, bail};
 
 use crate::edit::{append_one, blocks_in_functions, function_ops, ops_in, type_of};
-use crate::passes::{Context, Replacements};
+use crate::passes::{self, Context, Replacements};
+use crate::pipeline::{LOWER, NORMALIZE};
 use crate::writer::attrs;
 
 fn is_quantized(ty: &Type) -> bool {
@@ -35,11 +36,42 @@ fn attribute_as_integers(attribute: &Attribute) -> Result<Attribute> {
     })
 }
 
+fn attributes_as_integers(attributes: &Attributes) -> Result<Attributes> {
+    attributes.iter().map(|(key, value)| Ok((key.clone(), attribute_as_integers(value)?))).collect()
+}
+
+/// Changes the types of the values that are not `kept`.
+fn values_as_integers(module: &mut Module, kept: &HashSet<Value>) {
+    for block in blocks_in_functions(module) {
+        let results = module[block].ops.iter().flat_map(|&op| module[op].results.clone());
+        let values = results.chain(module[block].arguments.clone());
+        for value in Vec::from_iter(values.filter(|value| !kept.contains(value))) {
+            module[value].ty = as_integers(&module[value].ty);
+        }
+    }
+    function_ops(module).into_iter().for_each(|function| module.update_function_type(function));
+}
+
+/// `quant-convert-tf-quant-ops-to-mhlo`. Once ops are expanded, a `qint` type says nothing more than its integer type.
+pub fn lower_to_integers(module: &mut Module, cx: &Context) -> Result<()> {
+    passes::run(module, &[NORMALIZE, LOWER].concat(), cx)?;
+    for op in ops_in(module, module.body()) {
+        let attributes = &module[op].attributes;
+        module[op].attributes = match Elementwise::read(attributes) {
+            Ok(Elementwise { operation: To::Cast(to) }) => {
+                Elementwise { operation: To::Cast(to.storage()) }.write()
+            }
+            _ => attributes_as_integers(attributes)?,
+        };
+    }
+    values_as_integers(module, &HashSet::new());
+    crate::legalize::run(module, cx)
+}
+
 /// `convert-tf-quant-types`. Only the ops that compute on `qint` types keep them, between casts.
 pub fn convert_types(module: &mut Module, _: &Context) -> Result<()> {
-    let (blocks, mut replacements, mut kept) =
-        (blocks_in_functions(module), Replacements::default(), HashSet::new());
-    for &block in &blocks {
+    let (mut replacements, mut kept) = (Replacements::default(), HashSet::new());
+    for block in blocks_in_functions(module) {
         for op in std::mem::take(&mut module[block].ops) {
             replacements.apply(&mut module[op]);
             let OpData { name, operands, results, attributes, location, .. } = module[op].clone();
@@ -57,9 +89,7 @@ pub fn convert_types(module: &mut Module, _: &Context) -> Result<()> {
                 *kept.get_or_insert(cast)
             };
             if !name.to_lowercase().contains("quantiz") {
-                let converted =
-                    attributes.iter().map(|(key, value)| Ok((key.clone(), attribute_as_integers(value)?)));
-                module[op].attributes = converted.collect::<Result<_>>()?;
+                module[op].attributes = attributes_as_integers(&attributes)?;
                 module[block].ops.push(op);
                 continue;
             }
@@ -82,15 +112,7 @@ pub fn convert_types(module: &mut Module, _: &Context) -> Result<()> {
             kept.extend(results);
         }
     }
-    for block in blocks {
-        let results = module[block].ops.iter().flat_map(|&op| module[op].results.clone());
-        for value in Vec::from_iter(
-            results.chain(module[block].arguments.clone()).filter(|value| !kept.contains(value)),
-        ) {
-            module[value].ty = as_integers(&module[value].ty);
-        }
-    }
-    function_ops(module).into_iter().for_each(|function| module.update_function_type(function));
+    values_as_integers(module, &kept);
     Ok(())
 }
 

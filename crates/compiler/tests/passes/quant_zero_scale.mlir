@@ -1,4 +1,4 @@
-// passes: expand
+// passes: expand, fold-constants
 
 func.func @main(%x: tensor<2x!tf_type.qint8>) -> tensor<2xf32> {
   %scale = "tf.Const"() {value = dense<0.0> : tensor<f32>} : () -> tensor<f32>

@@ -13,7 +13,7 @@ use super::Shared;
 pub(super) fn compile(shared: &Shared, text: &str) -> Result<Executable> {
     let (client, mut hasher) = (shared.client, SipHasher::new());
     // A program for a CPU uses all of its instruction set.
-    (&client.platform, shared.target.isa.to_string(), text).hash(&mut hasher);
+    (&client.platform, &client.build, shared.target.isa.to_string(), text).hash(&mut hasher);
     let file = shared
         .settings
         .cache

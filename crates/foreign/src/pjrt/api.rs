@@ -77,6 +77,8 @@ structs! {
         client: Raw, data: *const u8, kind: c_int, dims: Span<i64>, byte_strides: Span<i64>, semantics: c_int, device: Raw,
         memory: Raw, device_layout: Raw, done_with_host_buffer: Raw, buffer: Raw
     }
+    DeviceKind = 26 { description: Raw, kind: Span<u8> }
+    GetDescription = 29 { device: Raw, description: Raw }
     ExecutableDestroy = 40 { executable: Raw }
     NumOutputs = 44 { executable: Raw, count: usize }
     Serialize = 49 { executable: Raw, bytes: Span<u8>, owner: Raw, deleter: Option<unsafe extern "C" fn(Raw)> }

@@ -16,6 +16,8 @@ pub struct Client {
     pub(super) buffers: AtomicU64,
     /// Its name and its version.
     pub platform: String,
+    /// The kind of device, and the plugin's size and date. A serialized program suits only the same.
+    pub build: (Vec<u8>, u64, Option<std::time::SystemTime>),
 }
 
 // SAFETY: PJRT's clients and devices may be used from many threads at once.
@@ -49,9 +51,16 @@ impl Client {
     }
 
     fn new(file: &Path) -> Result<Self> {
-        // Else it takes three quarters of the GPU's memory at once.
-        let as_needed = [Sized::new(NamedValue { name: span(b"preallocate"), kind: 4, value: 0, size: 1 })];
-        let options = &as_needed[..usize::from(file.ends_with("xla_cuda_plugin.so"))];
+        // Else it opens every GPU, and takes three quarters of the memory at once, and never more.
+        let (first, [integers, float, flag]) = (0_i64, [2, 3, 4]);
+        let option =
+            |name: &[u8], kind, value| Sized::new(NamedValue { name: span(name), kind, value, size: 1 });
+        let for_cuda = [
+            option(b"preallocate", flag, 0),
+            option(b"memory_fraction", float, 0.95_f32.to_bits().into()),
+            option(b"visible_devices", integers, (&raw const first).expose_provenance() as u64),
+        ];
+        let options = if file.ends_with("xla_cuda_plugin.so") { &for_cuda[..] } else { &[] };
         // SAFETY: The user has named this library as a plugin, and so trusts its code. The options outlive the call, and the
         // lists and texts that the client owns are copied.
         unsafe {
@@ -64,7 +73,17 @@ impl Client {
             let name = api.call(PlatformName { client, ..Default::default() })?.name.to_vec();
             let version = api.call(PlatformVersion { client, ..Default::default() })?.version.to_vec();
             let platform = String::from_utf8_lossy(&[name, version].join(&b' ')).into();
-            Ok(Self { api, raw: client, device, buffers: 0.into(), platform })
+            let description = api.call(GetDescription { device, ..Default::default() })?.description;
+            let kind = api.call(DeviceKind { description, ..Default::default() })?.kind.to_vec();
+            let plugin = file.metadata().map_err(|cause| Error::io(file, cause))?;
+            Ok(Self {
+                api,
+                raw: client,
+                device,
+                buffers: 0.into(),
+                platform,
+                build: (kind, plugin.len(), plugin.modified().ok()),
+            })
         }
     }
 

@@ -10,7 +10,8 @@
 //! long. `?` marks an attribute that may be absent.
 //!
 //! A value's type is `any`, `tensor`, one of [`SHORT_TYPES`], or a type as MLIR spells it. An attribute's is
-//! a scalar type such as `i32` or `i1`, or one of [`KINDS`].
+//! a scalar type such as `i32` or `i1`, or one of [`KINDS`]. After `~`, a value may have any other type too, and its
+//! op is then printed in the generic form.
 
 use std::ops::Range;
 
@@ -69,6 +70,7 @@ pub(crate) struct Group {
     pub name: &'static str,
     pub(super) constraint: Constraint,
     pub(super) is_variadic: bool,
+    is_loose: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -103,7 +105,12 @@ impl Signature {
             })
         };
         let groups = |text| {
-            let group = |(name, ty, is_variadic)| Group { name, constraint: constraint(ty), is_variadic };
+            let group = |(name, ty, is_variadic): (_, &str, _)| Group {
+                name,
+                constraint: constraint(ty.trim_start_matches('~')),
+                is_variadic,
+                is_loose: ty.starts_with('~'),
+            };
             entries(text).map(group).collect()
         };
         let properties = entries(properties).map(|(name, kind, is_optional)| {
@@ -115,9 +122,9 @@ impl Signature {
     }
 
     /// Checks all that needs no symbol table.
-    pub(super) fn check(&self, module: &Module, op: &OpData) -> Result<()> {
-        check_values(module, "operand", &self.operands, &op.operands)?;
-        check_values(module, "result", &self.results, &op.results)?;
+    pub(super) fn check(&self, module: &Module, op: &OpData, is_exact: bool) -> Result<()> {
+        check_values(module, "operand", &self.operands, &op.operands, is_exact)?;
+        check_values(module, "result", &self.results, &op.results, is_exact)?;
         for Property { name, kind, is_optional } in &self.properties {
             let attribute = op.attributes.get(name);
             match (kind, attribute) {
@@ -137,7 +144,7 @@ impl Signature {
     }
 
     pub fn verify(&self, v: &Verifier, op: &OpData) -> Result<()> {
-        self.check(v.module, op)?;
+        self.check(v.module, op, false)?;
         for property in &self.properties {
             if let Kind::Named(("function" | "functions", ..)) = property.kind {
                 v.callees(op, property.name)?;
@@ -172,7 +179,13 @@ pub(crate) fn split(groups: &[Group], count: usize) -> Option<impl Iterator<Item
     })
 }
 
-fn check_values(module: &Module, role: &str, groups: &[Group], values: &[Value]) -> Result<()> {
+fn check_values(
+    module: &Module,
+    role: &str,
+    groups: &[Group],
+    values: &[Value],
+    is_exact: bool,
+) -> Result<()> {
     let Some(ranges) = split(groups, values.len()) else {
         let (fixed, count) = (groups.iter().filter(|group| !group.is_variadic).count(), values.len());
         match groups.len() - fixed {
@@ -181,7 +194,7 @@ fn check_values(module: &Module, role: &str, groups: &[Group], values: &[Value])
             variadic => bail!("needs {variadic} equally long groups of {role}s, but has {count} in all"),
         }
     };
-    for (group, range) in groups.iter().zip(ranges) {
+    for (group, range) in groups.iter().zip(ranges).filter(|(group, _)| is_exact || !group.is_loose) {
         for index in range {
             match (&group.constraint, &module[values[index]].ty) {
                 (Constraint::Any, _) | (Constraint::Tensor, Type::Tensor(_)) => {}

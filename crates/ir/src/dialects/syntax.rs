@@ -156,7 +156,7 @@ impl Syntax {
         op: &OpData,
     ) -> Printed<'p, 'a> {
         let module = p.module;
-        signature.check(module, op).ok()?;
+        signature.check(module, op, true).ok()?;
         let has_room = self.elements.iter().any(|(_, element)| matches!(element, Element::OtherAttributes));
         (has_room || op.attributes.iter().all(|(name, _)| self.shown.contains(&name.as_str())))
             .then_some(())?;

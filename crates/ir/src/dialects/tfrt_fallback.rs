@@ -109,12 +109,12 @@ pub(super) const OPS: &[OpForm] = &[
     // In MLRT code, their tensors have another type.
     OpForm::declared(
         "gpurt.compile_and_execute",
-        "any... {func_name: string, resource_indices: ints, used_output_indices: ints} -> any...",
+        "~fallback... {func_name: string, resource_indices: ints, used_output_indices: ints} -> ~fallback...",
         "",
     ),
     OpForm::declared(
         "gpurt.{transfer_to_device,transfer_from_device,maybe_transfer_variable}",
-        "any -> any",
+        "~fallback -> ~fallback",
         PLAIN,
     ),
 ];

@@ -93,10 +93,10 @@ impl Integers {
         ) {
             let (width, reach) = (
                 weights.len() / taps.len(),
-                taps.iter().max().map_or(0, |last| last + (LANE_ROWS - 1) * step),
+                taps.iter().max().map_or(0, |last| last.strict_add(step.strict_mul(LANE_ROWS - 1))),
             );
             for (tile, sums) in sums.chunks_exact_mut(LANE_ROWS * width).enumerate() {
-                let words = words[tile * LANE_ROWS * step..][..reach + width].as_ptr();
+                let words = words[tile * LANE_ROWS * step..][..reach.strict_add(width)].as_ptr();
                 for column in (0..width / S::LANES).map(|vector| vector * S::LANES) {
                     let mut own = [simd.splat_f32s(0.0); LANE_ROWS];
                     // SAFETY: The vectors lie in the slices that were just taken, and in the weights.

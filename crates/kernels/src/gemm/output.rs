@@ -143,7 +143,7 @@ impl<'a> Output<'a> {
     ) {
         for_each_vector!(self, place, sums, |sum, offset, lanes| {
             // SAFETY: The vector lies in the place.
-            *sum = unsafe { load(simd, self.start.add(offset), lanes) }
+            *sum = unsafe { load(simd, self.start.wrapping_add(offset), lanes) }
         });
     }
 
@@ -200,7 +200,7 @@ impl<'a> Output<'a> {
         let output = *self;
         for_each_vector!(output, place, sums, |sum, offset, lanes| {
             // SAFETY: The vector lies in the place.
-            unsafe { store(simd, output.start.add(offset), lanes, *sum) }
+            unsafe { store(simd, output.start.wrapping_add(offset), lanes, *sum) }
         });
     }
 

@@ -1,22 +1,28 @@
-//! Products of the types that have no register tile.
+//! Products of the types other than `f32`, in plain code that is vectorized for each instruction set.
 
 use std::num::Wrapping;
 use std::slice;
 
 use bytemuck::{Pod, cast_slice, cast_slice_mut};
 use num_traits::Num;
-use tensor::{C64, C128, DType, Result, Tensor, bail, ensure};
+use tensor::{DType, Result, Tensor, bail, ensure};
 
 use super::Batched;
 use super::pack::ranges;
-use crate::Threads;
 use crate::threads::SharedPointer;
+use crate::{Isa, Threads};
 
-/// The side of a block of `b` that stays in L2 while the rows pass over it.
-const BLOCK: usize = 128;
+/// The sums that are kept in registers.
+const TILE_ROWS: usize = 4;
+const TILE_COLUMNS: usize = 16;
+/// The rows of a panel of `b`, which stays in L1 while those of `a` pass over it.
+const PANEL_DEPTH: usize = 128;
+/// The rows of `a` that pass over one panel.
+const BAND_ROWS: usize = 128;
 
 /// As [`super::multiply_batched`], for `f32`, `f64`, complex numbers and integers, which wrap.
 pub fn multiply_batched_any(
+    isa: Isa,
     threads: Threads,
     shape: &Batched,
     a: &Tensor,
@@ -31,22 +37,24 @@ pub fn multiply_batched_any(
         b.dtype()
     );
     let multiply = match dtype {
-        DType::F32 => multiply::<f32>,
-        DType::F64 => multiply::<f64>,
-        DType::C64 => multiply::<C64>,
-        DType::C128 => multiply::<C128>,
+        DType::F32 => multiply::<f32, 1>,
+        DType::F64 => multiply::<f64, 1>,
+        DType::C64 => multiply::<f32, 2>,
+        DType::C128 => multiply::<f64, 2>,
         // Wrapping arithmetic gives the same bits with or without a sign.
-        DType::I8 | DType::U8 => multiply::<Wrapping<u8>>,
-        DType::I16 | DType::U16 => multiply::<Wrapping<u16>>,
-        DType::I32 | DType::U32 => multiply::<Wrapping<u32>>,
-        DType::I64 | DType::U64 => multiply::<Wrapping<u64>>,
+        DType::I8 | DType::U8 => multiply::<Wrapping<u8>, 1>,
+        DType::I16 | DType::U16 => multiply::<Wrapping<u16>, 1>,
+        DType::I32 | DType::U32 => multiply::<Wrapping<u32>, 1>,
+        DType::I64 | DType::U64 => multiply::<Wrapping<u64>, 1>,
         _ => bail!("cannot multiply matrices of {dtype}"),
     };
-    multiply(threads, shape, a.bytes(), b.bytes(), out.bytes_mut());
+    multiply(isa, threads, shape, a.bytes(), b.bytes(), out.bytes_mut());
     Ok(())
 }
 
-fn multiply<T: Pod + Num + Send + Sync>(
+/// A complex number has two `PARTS`. Its product is a real one of twice the depth, over the rows of `b` and of `i b`.
+fn multiply<T: Pod + Num + Send + Sync, const PARTS: usize>(
+    isa: Isa,
     threads: Threads,
     shape: &Batched,
     a: &[u8],
@@ -55,30 +63,56 @@ fn multiply<T: Pod + Num + Send + Sync>(
 ) {
     let (a, b, out): (&[T], &[T], &mut [T]) = (cast_slice(a), cast_slice(b), cast_slice_mut(out));
     let Batched { rows, depth, columns, a_strides, b_strides, out_row_stride, .. } = *shape;
-    let all_rows = shape.checked_count(a.len(), b.len(), out.len()) * rows;
-    let out = SharedPointer(out.as_mut_ptr());
-    threads.for_each_range(all_rows, (all_rows * columns).saturating_mul(depth) / 2, |task| {
+    let all_rows = shape.checked_count(a.len() / PARTS, b.len() / PARTS, out.len() / PARTS) * rows;
+    let (out, nanos) =
+        (SharedPointer(out.as_mut_ptr()), (all_rows * columns).saturating_mul(depth * PARTS * PARTS) / 16);
+    // Each task packs all of `b`, which a few rows do not repay.
+    let unit = if all_rows == rows {
+        (rows / threads.count()).clamp(8 * TILE_ROWS, BAND_ROWS)
+    } else {
+        rows.clamp(1, BAND_ROWS)
+    };
+    threads.for_each_range(all_rows.div_ceil(unit), nanos, |units| {
+        let (task, mut panel) =
+            (units.start * unit..all_rows.min(units.end * unit), [[T::zero(); TILE_COLUMNS]; PANEL_DEPTH]);
         for product in task.start / rows..task.end.div_ceil(rows) {
             let [a_start, b_start, out_start] = shape.offsets(product);
             let own_rows = task.start.saturating_sub(product * rows)..rows.min(task.end - product * rows);
-            for (columns, steps) in ranges(0..columns, BLOCK)
-                .flat_map(|columns| ranges(0..depth.max(1), BLOCK).map(move |steps| (columns.clone(), steps)))
-            {
-                for row in own_rows.clone() {
-                    let start = out_start + row * out_row_stride + columns.start;
-                    // SAFETY: The row lies in the output, overlaps no other, and is this task's.
-                    let sums = unsafe { slice::from_raw_parts_mut(out.get().add(start), columns.len()) };
-                    if steps.start == 0 {
-                        sums.fill(T::zero());
-                    }
-                    for k in steps.start..steps.end.min(depth) {
-                        let factor = a[a_start + row * a_strides[0] + k * a_strides[1]];
-                        add_row(
-                            sums,
-                            factor,
-                            &b[b_start + k * b_strides[0] + columns.start * b_strides[1]..],
+            let blocks = ranges(own_rows, BAND_ROWS).flat_map(|band| {
+                ranges(0..depth.max(1), PANEL_DEPTH / PARTS).map(move |steps| (band.clone(), steps))
+            });
+            for (band, steps) in blocks {
+                for own in ranges(0..columns, TILE_COLUMNS / PARTS) {
+                    let panel = &mut panel[..steps.len().min(depth) * PARTS];
+                    for (lines, step) in panel.as_chunks_mut::<PARTS>().0.iter_mut().zip(steps.clone()) {
+                        pack(
+                            lines,
+                            &b[(b_start + step * b_strides[0] + own.start * b_strides[1]) * PARTS..],
                             b_strides[1],
+                            own.len(),
                         );
+                    }
+                    for first in band.clone().step_by(TILE_ROWS) {
+                        let row = |index: usize| {
+                            a_start
+                                + (first + index).min(band.end - 1) * a_strides[0]
+                                + steps.start * a_strides[1]
+                        };
+                        let starts = std::array::from_fn(|index| row(index) * PARTS);
+                        // SAFETY: `checked_count` found all elements of `a` within it.
+                        let sums = isa.run(
+                            #[inline(always)]
+                            || unsafe { tile::<T, PARTS>(a, starts, a_strides[1] * PARTS, panel) },
+                        );
+                        for (row, sums) in (first..band.end).zip(&sums) {
+                            let start = (out_start + row * out_row_stride + own.start) * PARTS;
+                            // SAFETY: The row lies in the output, overlaps no other, and is this task's.
+                            let results =
+                                unsafe { slice::from_raw_parts_mut(out.get().add(start), own.len() * PARTS) };
+                            results.iter_mut().zip(sums).for_each(|(result, &sum)| {
+                                *result = if steps.start == 0 { sum } else { *result + sum }
+                            });
+                        }
                     }
                 }
             }
@@ -86,10 +120,42 @@ fn multiply<T: Pod + Num + Send + Sync>(
     });
 }
 
-fn add_row<T: Copy + Num>(sums: &mut [T], factor: T, row: &[T], stride: usize) {
-    if stride == 1 {
-        sums.iter_mut().zip(row).for_each(|(sum, &value)| *sum = *sum + factor * value);
+#[inline(always)]
+fn pack<T: Copy + Num, const PARTS: usize>(
+    lines: &mut [[T; TILE_COLUMNS]; PARTS],
+    row: &[T],
+    stride: usize,
+    count: usize,
+) {
+    // What lies past `count` gives sums that are not stored.
+    if let (1, Some(whole)) = (stride, row.first_chunk()) {
+        lines[0] = *whole;
     } else {
-        sums.iter_mut().enumerate().for_each(|(column, sum)| *sum = *sum + factor * row[column * stride]);
+        (0..count * PARTS).for_each(|at| lines[0][at] = row[at / PARTS * stride * PARTS + at % PARTS]);
     }
+    if let [line, turned] = &mut lines[..] {
+        *turned = std::array::from_fn(|at| if at % 2 == 0 { T::zero() - line[at + 1] } else { line[at - 1] });
+    }
+}
+
+/// # Safety
+/// From each of the `starts`, `a` must have `PARTS` values at each `stride`, as many in all as the panel has rows.
+#[inline(always)]
+unsafe fn tile<T: Copy + Num, const PARTS: usize>(
+    a: &[T],
+    starts: [usize; TILE_ROWS],
+    stride: usize,
+    panel: &[[T; TILE_COLUMNS]],
+) -> [[T; TILE_COLUMNS]; TILE_ROWS] {
+    let mut sums = [[T::zero(); TILE_COLUMNS]; TILE_ROWS];
+    for (step, line) in panel.iter().enumerate() {
+        for row in 0..TILE_ROWS {
+            // SAFETY: As the caller promises.
+            let factor = unsafe { *a.get_unchecked(starts[row] + step / PARTS * stride + step % PARTS) };
+            for column in 0..TILE_COLUMNS {
+                sums[row][column] = sums[row][column] + factor * line[column];
+            }
+        }
+    }
+    sums
 }

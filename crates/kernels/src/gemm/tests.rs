@@ -179,6 +179,7 @@ fn batched_products_match_plain_loops() {
         };
         let mut out = integers(&vec![7.0; expected.len()]);
         multiply_batched_any(
+            Isa::available()[0],
             Threads::new(NonZeroUsize::new(3)),
             &shape,
             &integers(&a),
@@ -305,7 +306,7 @@ fn other_types_multiply_or_are_refused() {
     };
     let square = |x: Tensor| {
         let mut out = Tensor::zeros(x.dtype(), &[])?;
-        multiply_batched_any(Threads::ONE, &shape, &x, &x, &mut out).map(|()| out)
+        multiply_batched_any(Isa::PORTABLE, Threads::ONE, &shape, &x, &x, &mut out).map(|()| out)
     };
     assert_eq!(square(Tensor::scalar(-12_i8)).unwrap(), Tensor::scalar(-112_i8));
     assert_eq!(square(Tensor::scalar(C64::new(1.0, 2.0))).unwrap(), Tensor::scalar(C64::new(-3.0, 4.0)));

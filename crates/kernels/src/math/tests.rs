@@ -94,3 +94,43 @@ fn limits_are_reached_exactly() {
         assert_eq!(apply(slices::exp, isa, &inputs[..4]), [0.0, 0.0, 0.0, 1.0]);
     }
 }
+
+#[test]
+fn doubles_are_within_four_ulps_of_the_library() {
+    use super::doubles::*;
+    type Pair = (fn(f64) -> f64, fn(f64) -> f64, f64);
+    let mut random = fastrand::Rng::with_seed(0);
+    let inputs =
+        (0..50_000).flat_map(|_| [f64::from_bits(random.u64(..)), (random.f64() * 22.0 - 10.0).exp()]);
+    let inputs =
+        Vec::from_iter(inputs.chain([0.0, 5e-324, 1.0, 709.7, 745.0, f64::INFINITY]).flat_map(|x| [x, -x]));
+    let pairs: [Pair; 5] = [
+        (exp, f64::exp, f64::INFINITY),
+        (log, f64::ln, f64::INFINITY),
+        (tanh, f64::tanh, f64::INFINITY),
+        (|x| sin_cos(x).0, f64::sin, MAX_ANGLE.into()),
+        (|x| sin_cos(x).1, f64::cos, MAX_ANGLE.into()),
+    ];
+    for (index, (ours, exact, limit)) in pairs.into_iter().enumerate() {
+        for &x in inputs.iter().filter(|x| x.is_nan() || x.abs() <= limit) {
+            let (got, wanted) = (ours(x), exact(x));
+            let is_near = got.to_bits().abs_diff(wanted.to_bits()) <= 4 && got.is_nan() == wanted.is_nan();
+            assert!(
+                is_near || got.is_nan() && wanted.is_nan(),
+                "function {index} of {x:e} is {got:e}, not {wanted:e}"
+            );
+        }
+    }
+    for &[y, x] in inputs.array_windows().filter(|_| random.bool()).chain(&[
+        [0.0, -0.0],
+        [f64::INFINITY; 2],
+        [0.3, -0.4],
+    ]) {
+        let (y, x) = (y as f32, (x * 0.7) as f32);
+        let (got, wanted) = (angle(y.into(), x.into()), f64::from(y).atan2(x.into()) as f32);
+        assert!(
+            got.to_bits().abs_diff(wanted.to_bits()) <= 1 || got.is_nan() && wanted.is_nan(),
+            "{y:e}, {x:e}"
+        );
+    }
+}

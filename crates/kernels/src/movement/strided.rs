@@ -213,6 +213,8 @@ unsafe fn copy_blocked(source: *const u8, target: *mut u8, rows: Axis, columns: 
         () if columns.size < 8 && rows.size > columns.size => {
             (columns, rows, if run <= 16 { 256 } else { 32 })
         }
+        // Runs so far apart share a few of the cache's sets.
+        () if is_crossed && (8..=128).contains(&run) && columns.strides[0] % 1024 == 0 => (rows, columns, 8),
         () if is_crossed && run < 64 => (rows, columns, if rows.size < 8 { 512 } else { 64 }),
         () => (rows, columns, columns.size),
     };

@@ -220,7 +220,9 @@ impl<'a> Share<'a> {
             }
         };
         if let Err(payload) = catch_unwind(AssertUnwindSafe(work)) {
-            self.panic.0.lock().unwrap_or_else(PoisonError::into_inner).get_or_insert(payload);
+            let mut first = self.panic.0.lock().unwrap_or_else(PoisonError::into_inner);
+            // Dropping a later payload could unwind.
+            if first.is_none() { *first = Some(payload) } else { std::mem::forget(payload) }
         }
     }
 

@@ -315,14 +315,10 @@ unsafe fn execute(
                         function(isa, place(operands[0]).row(row).cast(), place(target).row(row).cast(), len);
                     }
                 }
-                Work::Convert(function) => {
-                    (0..runs).for_each(|row| {
-                        function(isa, place(operands[0]).row(row), place(target).row(row), len)
-                    });
-                }
                 Work::Loop(function) => {
                     for row in 0..runs {
                         function(
+                            isa,
                             operands.map(|index| place(index).row(row).cast_const()),
                             place(target).row(row),
                             len,

@@ -1,4 +1,4 @@
-//! Plain loops, compiled once, for scalars and for all that has no vector code. Narrow types are widened to get here.
+//! Plain loops, for scalars and for all that `chain` and `math` do not do. Narrow types are widened to get here.
 
 use std::slice;
 
@@ -7,16 +7,25 @@ use num_traits::Zero;
 use tensor::{Bool, C64, C128, DType, bf16, dispatch, f16};
 
 use super::Operation::{self, *};
-use crate::codes;
+use crate::math::doubles;
+use crate::{Isa, codes};
 
-/// `(operands, target, len)`, which may fail with a reason. All point to `len` aligned elements of the
+/// `(isa, operands, target, len)`, which may fail with a reason. All point to `len` aligned elements of the
 /// loop's types, and the target overlaps no operand.
-pub type Loop = unsafe fn([*const u8; 3], *mut u8, usize) -> Result<(), &'static str>;
+pub type Loop = unsafe fn(Isa, [*const u8; 3], *mut u8, usize) -> Result<(), &'static str>;
 
-/// A [`Loop`] from `|operands: Types| -> Type body`. The body may use `?`.
+/// A [`Loop`] from `|operands: Types| -> Type body`. The body may use `?`. A `wide` loop is compiled for each
+/// instruction set, and any other only once.
 macro_rules! each {
-    (|$($name:ident: $type:ty),*| -> $result:ty $body:block) => {
-        (|operands: [*const u8; 3], target: *mut u8, len: usize| {
+    (@call $isa:ident $call:expr) => {{
+        let _ = $isa;
+        $call
+    }};
+    (@call $isa:ident $call:expr, wide) => {
+        $isa.run(#[inline(always)] || $call)
+    };
+    ($($wide:ident)? |$($name:ident: $type:ty),*| -> $result:ty $body:block) => {
+        (|isa: Isa, operands: [*const u8; 3], target: *mut u8, len: usize| {
             #[inline(always)]
             fn run($($name: &[$type],)* target: &mut [$result]) -> Result<(), &'static str> {
                 for index in 0..target.len() {
@@ -27,19 +36,73 @@ macro_rules! each {
             }
             let [$($name,)* ..] = operands;
             // SAFETY: The contract of `Loop`.
-            unsafe { run($(slice::from_raw_parts($name.cast(), len),)* slice::from_raw_parts_mut(target.cast(), len)) }
+            unsafe {
+                each!(@call isa run($(slice::from_raw_parts($name.cast(), len),)* slice::from_raw_parts_mut(target.cast(), len)) $(, $wide)?)
+            }
         }) as Loop
     };
 }
 
 /// Returns the loop for `$operation` on the type `T` in scope, if it is among those listed.
 macro_rules! find {
+    ($operation:expr, wide -> $result:ty: $($variant:ident($($name:ident),*) => $body:expr,)*) => {
+        match $operation {
+            $($variant => return Some(each!(wide |$($name: T),*| -> $result { $body })),)*
+            _ => {}
+        }
+    };
     ($operation:expr, -> $result:ty: $($variant:ident($($name:ident),*) => $body:expr,)*) => {
         match $operation {
             $($variant => return Some(each!(|$($name: T),*| -> $result { $body })),)*
             _ => {}
         }
     };
+}
+
+/// The [`Loop`] of a trigonometric function on `T`. The library's goes over the few angles that are too large.
+macro_rules! periodic {
+    (|$x:ident| $quick:expr, $exact:ident) => {
+        |isa, operands, target, len| {
+            let quick = each!(wide |$x: T| -> T { let $x = $x as f64; $quick as T });
+            // SAFETY: The contract of `Loop`.
+            let (angles, results): (&[T], &mut [T]) = unsafe {
+                quick(isa, operands, target, len)?;
+                (slice::from_raw_parts(operands[0].cast(), len), slice::from_raw_parts_mut(target.cast(), len))
+            };
+            let is_large = |angle: &T| angle.abs() > doubles::MAX_ANGLE.into();
+            if angles.iter().fold(false, |any, angle| any | is_large(angle)) {
+                angles.iter().zip(results).filter(|pair| is_large(pair.0)).for_each(|(angle, result)| *result = angle.$exact());
+            }
+            Ok(())
+        }
+    };
+}
+
+const BY_ZERO: &str = "integer division by zero";
+
+/// Floored quotients or remainders of `i32`, which `f64` has exactly, and in vectors.
+unsafe fn floored<const REMAINDER: bool>(
+    isa: Isa,
+    operands: [*const u8; 3],
+    target: *mut u8,
+    len: usize,
+) -> Result<(), &'static str> {
+    #[inline(always)]
+    fn quotient(a: i32, b: i32) -> i32 {
+        ((f64::from(a) / f64::from(b)).floor() + doubles::ROUNDER).to_bits() as i32
+    }
+    let divide = match REMAINDER {
+        true => each!(wide |a: i32, b: i32| -> i32 { a.wrapping_sub(quotient(a, b).wrapping_mul(b)) }),
+        false => each!(wide |a: i32, b: i32| -> i32 { quotient(a, b) }),
+    };
+    // SAFETY: The contract of `Loop`.
+    unsafe {
+        if slice::from_raw_parts(operands[1].cast::<i32>(), len).contains(&0) {
+            Err(BY_ZERO)
+        } else {
+            divide(isa, operands, target, len)
+        }
+    }
 }
 
 /// The type that an operation on `dtype` is computed in.
@@ -54,11 +117,19 @@ pub fn working_type(dtype: DType) -> DType {
 
 /// The loop for an operation on a [`working_type`]. Those that `lower` rewrites into others have none.
 pub fn for_operation(operation: Operation, dtype: DType) -> Option<Loop> {
-    const BY_ZERO: &str = "integer division by zero";
-    dispatch!(dtype, [i32, i64, u64, f32, f64, C64, C128, Bool], T => {
+    dispatch!(dtype, [i32, i64, f64], T => {
+        find!(operation, wide -> Bool: Equal(a, b) => (a == b).into(), NotEqual(a, b) => (a != b).into(),);
+        find!(operation, wide -> Bool: Less(a, b) => (a < b).into(), LessEqual(a, b) => (a <= b).into(),);
+    }, _ => {});
+    match (operation, dtype) {
+        (FloorDiv, DType::I32) => return Some(floored::<false>),
+        (FloorMod, DType::I32) => return Some(floored::<true>),
+        _ => {}
+    }
+    dispatch!(dtype, [u64, f32, C64, C128, Bool], T => {
         find!(operation, -> Bool: Equal(a, b) => (a == b).into(), NotEqual(a, b) => (a != b).into(),);
     }, _ => {});
-    dispatch!(dtype, [i32, i64, u64, f32, f64], T => {
+    dispatch!(dtype, [u64, f32], T => {
         find!(operation, -> Bool: Less(a, b) => (a < b).into(), LessEqual(a, b) => (a <= b).into(),);
     }, _ => {});
     dispatch!(dtype, [i32, i64, u64], T => {
@@ -70,19 +141,23 @@ pub fn for_operation(operation: Operation, dtype: DType) -> Option<Loop> {
             Abs(a) => a.abs_diff(0) as T,
             Sign(a) => a.cmp(&0) as i8 as T,
             Not(a) => !a,
-            Add(a, b) => a.wrapping_add(b),
             Sub(a, b) => a.wrapping_sub(b),
-            Mul(a, b) => a.wrapping_mul(b),
             Div(a, b) => a.wrapping_div(nonzero(b)?),
             Mod(a, b) => a.wrapping_rem(nonzero(b)?),
             FloorDiv(a, b) => a.wrapping_div(nonzero(b)?) - T::from(rounds_up(a.wrapping_rem(b), b)),
             FloorMod(a, b) => floor_mod(a.wrapping_rem(nonzero(b)?), b),
             Pow(a, b) => power(a as u64, b.into())? as T,
-            Maximum(a, b) => a.max(b),
-            Minimum(a, b) => a.min(b),
             And(a, b) => a & b,
             Or(a, b) => a | b,
             Xor(a, b) => a ^ b,
+        );
+        find!(operation, wide -> T:
+            Add(a, b) => a.wrapping_add(b),
+            Mul(a, b) => a.wrapping_mul(b),
+            Maximum(a, b) => a.max(b),
+            Minimum(a, b) => a.min(b),
+            ShiftLeft(a, b) => a.wrapping_shl(b as u32),
+            ShiftRight(a, b) => a.wrapping_shr(b as u32),
         );
     }, _ => {});
     dispatch!(dtype, [f32, f64, C64, C128], T => {
@@ -99,20 +174,10 @@ pub fn for_operation(operation: Operation, dtype: DType) -> Option<Loop> {
         find!(operation, -> Bool: IsInf(a) => a.is_infinite().into(), IsFinite(a) => a.is_finite().into(),);
         find!(operation, -> T:
             Abs(a) => a.abs(),
-            Sqrt(a) => a.sqrt(),
             Floor(a) => a.floor(),
             Ceil(a) => a.ceil(),
             Round(a) => a.round_ties_even(),
-            Div(a, b) => a / b,
-            Maximum(a, b) => if a < b || b.is_nan() { b } else { a },
-            Minimum(a, b) => if a > b || b.is_nan() { b } else { a },
             Sign(a) => if a == 0.0 { 0.0 } else { a.signum() },
-            Sin(a) => a.sin(),
-            Cos(a) => a.cos(),
-            Tan(a) => a.tan(),
-            Asin(a) => a.asin(),
-            Acos(a) => a.acos(),
-            Atan(a) => a.atan(),
             Sinh(a) => a.sinh(),
             Cosh(a) => a.cosh(),
             Asinh(a) => libm::Libm::<T>::asinh(a),
@@ -121,17 +186,42 @@ pub fn for_operation(operation: Operation, dtype: DType) -> Option<Loop> {
             Mod(a, b) => a % b,
             FloorMod(a, b) => floor_mod(a % b, b),
             Pow(a, b) => a.powf(b),
-            Atan2(a, b) => a.atan2(b),
+        );
+        find!(operation, wide -> T:
+            Sqrt(a) => a.sqrt(),
+            Div(a, b) => a / b,
+            Maximum(a, b) => if (a < b) | b.is_nan() { b } else { a },
+            Minimum(a, b) => if (a > b) | b.is_nan() { b } else { a },
+        );
+        match operation {
+            Sin => return Some(periodic!(|x| doubles::sin_cos(x).0, sin)),
+            Cos => return Some(periodic!(|x| doubles::sin_cos(x).1, cos)),
+            Tan => return Some(periodic!(|x| doubles::sin_cos(x).0 / doubles::sin_cos(x).1, tan)),
+            _ => {}
+        }
+    }, _ => {});
+    dispatch!(dtype, [f32], T => {
+        find!(operation, wide -> T:
+            Asin(a) => doubles::angle(a.into(), doubles::other_leg(a.into())),
+            Acos(a) => doubles::angle(doubles::other_leg(a.into()), a.into()),
+            Atan(a) => doubles::angle(a.into(), 1.0),
+            Atan2(a, b) => doubles::angle(a.into(), b.into()),
         );
     }, _ => {});
     dispatch!(dtype, [f64], T => {
+        find!(operation, wide -> T:
+            Exp(a) => doubles::exp(a),
+            Log(a) => doubles::log(a),
+            Tanh(a) => doubles::tanh(a),
+            Sigmoid(a) => 1.0 / (1.0 + doubles::exp(-a)),
+        );
         find!(operation, -> T:
-            Exp(a) => a.exp(),
+            Asin(a) => a.asin(),
+            Acos(a) => a.acos(),
+            Atan(a) => a.atan(),
+            Atan2(a, b) => a.atan2(b),
             Expm1(a) => a.exp_m1(),
-            Log(a) => a.ln(),
             Log1p(a) => a.ln_1p(),
-            Tanh(a) => a.tanh(),
-            Sigmoid(a) => 1.0 / (1.0 + (-a).exp()),
             Erf(a) => libm::erf(a),
             Erfc(a) => libm::erfc(a),
         );
@@ -183,8 +273,8 @@ pub fn select(element_size: usize) -> Loop {
 }
 
 /// A mask has 32 equal bits for each boolean, so that vector code can select with it.
-pub const BOOL_TO_MASK: Loop = each!(|a: Bool| -> i32 { -i32::from(a.get()) });
-pub const MASK_TO_BOOL: Loop = each!(|a: i32| -> Bool { (a != 0).into() });
+pub const BOOL_TO_MASK: Loop = each!(wide |a: Bool| -> i32 { -i32::from(a.get()) });
+pub const MASK_TO_BOOL: Loop = each!(wide |a: i32| -> Bool { (a != 0).into() });
 
 /// The type that a cast must first go to, if it has no loop of its own.
 pub fn cast_stopover(from: DType, to: DType) -> Option<DType> {
@@ -198,41 +288,41 @@ pub fn cast_stopover(from: DType, to: DType) -> Option<DType> {
     }
 }
 
-/// As a [`Loop`] with one operand, in the vector code of an instruction set.
-pub type Conversion = unsafe fn(crate::Isa, *const u8, *mut u8, usize);
+unsafe fn widen<const SIGNED: bool>(
+    isa: Isa,
+    [source, ..]: [*const u8; 3],
+    target: *mut u8,
+    len: usize,
+) -> Result<(), &'static str> {
+    // SAFETY: The contract of `Loop`.
+    unsafe {
+        codes::widen(
+            isa,
+            slice::from_raw_parts(source, len),
+            SIGNED,
+            0,
+            slice::from_raw_parts_mut(target.cast(), len),
+        )
+    };
+    Ok(())
+}
 
-/// The casts that quantized models and images are made of.
-pub fn conversion(from: DType, to: DType) -> Option<Conversion> {
-    unsafe fn widen<const SIGNED: bool>(isa: crate::Isa, source: *const u8, target: *mut u8, len: usize) {
-        // SAFETY: The contract of `Loop`.
-        unsafe {
-            codes::widen(
-                isa,
-                slice::from_raw_parts(source, len),
-                SIGNED,
-                0,
-                slice::from_raw_parts_mut(target.cast(), len),
-            )
-        }
-    }
-    unsafe fn narrow<const SIGNED: bool>(isa: crate::Isa, source: *const u8, target: *mut u8, len: usize) {
-        // SAFETY: The contract of `Loop`.
-        unsafe {
-            codes::narrow(
-                isa,
-                slice::from_raw_parts(source.cast(), len),
-                SIGNED,
-                slice::from_raw_parts_mut(target, len),
-            )
-        }
-    }
-    match (from, to) {
-        (DType::I8, DType::F32) => Some(widen::<true>),
-        (DType::U8, DType::F32) => Some(widen::<false>),
-        (DType::F32, DType::I8) => Some(narrow::<true>),
-        (DType::F32, DType::U8) => Some(narrow::<false>),
-        _ => None,
-    }
+unsafe fn narrow<const SIGNED: bool>(
+    isa: Isa,
+    [source, ..]: [*const u8; 3],
+    target: *mut u8,
+    len: usize,
+) -> Result<(), &'static str> {
+    // SAFETY: The contract of `Loop`.
+    unsafe {
+        codes::narrow(
+            isa,
+            slice::from_raw_parts(source.cast(), len),
+            SIGNED,
+            slice::from_raw_parts_mut(target, len),
+        )
+    };
+    Ok(())
 }
 
 /// The loop for a cast that has no [`cast_stopover`].
@@ -245,7 +335,15 @@ pub fn cast(from: DType, to: DType) -> Option<Loop> {
         };
     }
     Some(match (from, to) {
-        (DType::F16, DType::F32) => |[source, ..], target, len| {
+        (DType::I8, DType::F32) => widen::<true>,
+        (DType::U8, DType::F32) => widen::<false>,
+        (DType::F32, DType::I8) => narrow::<true>,
+        (DType::F32, DType::U8) => narrow::<false>,
+        (DType::I64, DType::F32) => each!(wide |a: i64| -> f32 { a as f32 }),
+        (DType::U8, DType::I32) => each!(wide |a: u8| -> i32 { a.into() }),
+        (DType::I32, DType::U8) => each!(wide |a: i32| -> u8 { a as u8 }),
+        (DType::Bool, DType::F32) => each!(wide |a: Bool| -> f32 { u8::from(a.get()).into() }),
+        (DType::F16, DType::F32) => |_, [source, ..], target, len| {
             // SAFETY: The contract of `Loop`.
             unsafe {
                 slice::from_raw_parts(source.cast::<f16>(), len)
@@ -253,7 +351,7 @@ pub fn cast(from: DType, to: DType) -> Option<Loop> {
             };
             Ok(())
         },
-        (DType::F32, DType::F16) => |[source, ..], target, len| {
+        (DType::F32, DType::F16) => |_, [source, ..], target, len| {
             // SAFETY: The contract of `Loop`.
             unsafe {
                 slice::from_raw_parts_mut(target.cast::<f16>(), len)
@@ -269,8 +367,8 @@ pub fn cast(from: DType, to: DType) -> Option<Loop> {
         (DType::F64, DType::C128) => each!(|a: f64| -> C128 { a.into() }),
         (DType::C64, DType::C128) => each!(|a: C64| -> C128 { C128::new(a.re.into(), a.im.into()) }),
         (DType::C128, DType::C64) => each!(|a: C128| -> C64 { C64::new(a.re as f32, a.im as f32) }),
-        (DType::F32, DType::F64) => each!(|a: f32| -> f64 { a.into() }),
-        (DType::F64, DType::F32) => each!(|a: f64| -> f32 { a as f32 }),
+        (DType::F32, DType::F64) => each!(wide |a: f32| -> f64 { a.into() }),
+        (DType::F64, DType::F32) => each!(wide |a: f64| -> f32 { a as f32 }),
         (DType::F32 | DType::F64, _) => dispatch!(from, [f32, f64], F => {
             /// x86 gives the lowest integer for all that is out of range.
             macro_rules! truncate {

@@ -4,7 +4,7 @@ use smallvec::SmallVec;
 use tensor::DType;
 
 use super::chain::Action;
-use super::loops::{self, Conversion, Loop};
+use super::loops::{self, Loop};
 use super::{Operation, Program, Step};
 use crate::math::{Function, slices};
 use crate::reduce::Reduction;
@@ -52,7 +52,6 @@ pub enum Kind {
     Link(Action),
     Function(Function),
     Loop(Loop),
-    Convert(Conversion),
     Reduce(Reduction),
     /// Copies its operand, repeating it if that has a smaller extent.
     Spread,
@@ -120,7 +119,7 @@ pub fn lower(program: &Program, layout: Layout) -> (Vec<Node>, usize) {
     assert_eq!(node.extent.union(extent), extent, "the output is smaller than the result");
     let can_write_output = match node.kind {
         Kind::Link(_) | Kind::Function(_) => true,
-        Kind::Loop(_) | Kind::Convert(_) | Kind::Reduce(_) => !layout.is_in_place,
+        Kind::Loop(_) | Kind::Reduce(_) => !layout.is_in_place,
         Kind::Input(_) | Kind::Constant(_) | Kind::Spread => false,
     };
     if !can_write_output || node.extent != extent || is_packed {
@@ -138,8 +137,7 @@ impl Lowering {
         };
         let picos = match kind {
             Kind::Function(_) => 300,
-            Kind::Loop(_) => 40 * element_size,
-            Kind::Convert(_) => 40,
+            Kind::Loop(_) => 20 * element_size,
             Kind::Link(Action::Div | Action::Sqrt) => 150,
             _ => 35,
         };
@@ -224,10 +222,7 @@ impl Lowering {
                     let x = self.cast(x, stopover);
                     self.cast(x, to)
                 }
-                None => {
-                    let plain = Kind::Loop(loops::cast(from, to).expect("a valid cast"));
-                    self.elementwise(loops::conversion(from, to).map_or(plain, Kind::Convert), &[x], to)
-                }
+                None => self.elementwise(Kind::Loop(loops::cast(from, to).expect("a valid cast")), &[x], to),
             },
         }
     }
@@ -293,7 +288,19 @@ impl Lowering {
                 let value = self.elementwise(Kind::Loop(function), operands, result);
                 let is_quick = matches!(
                     operation,
-                    Neg | Abs | Sign | Add | Sub | Mul | Maximum | Minimum | Not | And | Or | Xor
+                    Neg | Abs
+                        | Sign
+                        | Add
+                        | Sub
+                        | Mul
+                        | Maximum
+                        | Minimum
+                        | Not
+                        | And
+                        | Or
+                        | Xor
+                        | ShiftLeft
+                        | ShiftRight
                 );
                 if !is_quick && result != DType::Bool {
                     self.nodes[value.node].picos = 4000;

@@ -2,7 +2,7 @@
 
 use super::Program;
 use super::chain::{Action, Link};
-use super::loops::{Conversion, Loop};
+use super::loops::Loop;
 use super::lower::{Extent, Kind, Layout, Node, lower};
 use crate::math::Function;
 use crate::reduce::Reduction;
@@ -42,7 +42,6 @@ pub enum Work {
     Chain(Vec<Link>),
     Function(Function),
     Loop(Loop),
-    Convert(Conversion),
     Reduce(Reduction),
     Spread { from: Extent, element_size: usize },
 }
@@ -158,12 +157,11 @@ impl Emitter<'_> {
             match node.kind {
                 Kind::Function(function) => Work::Function(function),
                 Kind::Loop(function) => Work::Loop(function),
-                Kind::Convert(function) => Work::Convert(function),
                 Kind::Reduce(reduction) => Work::Reduce(reduction),
                 _ => Work::Spread { from: nodes[node.operands[0]].extent, element_size: node.element_size },
             }
         };
-        if matches!(work, Work::Loop(_) | Work::Convert(_) | Work::Reduce(_) | Work::Spread { .. }) {
+        if matches!(work, Work::Loop(_) | Work::Reduce(_) | Work::Spread { .. }) {
             self.release_operands(node, later);
         }
         self.append(

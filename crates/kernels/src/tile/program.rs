@@ -113,6 +113,11 @@ operations! {
     }
     2, is_float, None => { Atan2 "atan2" }
     2, is_bits, None => { And "and", Or "or", Xor "xor" }
+    2, is_integer, None => {
+        /// Like `ShiftRight`, takes a count that is below the type's bits.
+        ShiftLeft "shift_left",
+        ShiftRight "shift_right"
+    }
     2, is_element, Some(DType::Bool) => { Equal "equal", NotEqual "not_equal" }
     2, is_real, Some(DType::Bool) => {
         Less "less", LessEqual "less_equal", Greater "greater", GreaterEqual "greater_equal"
@@ -134,6 +139,10 @@ fn is_f32(dtype: DType) -> bool {
 
 fn is_float(dtype: DType) -> bool {
     dtype.is_float()
+}
+
+fn is_integer(dtype: DType) -> bool {
+    dtype.is_integer()
 }
 
 fn is_real(dtype: DType) -> bool {

@@ -72,7 +72,9 @@ impl ScalarKernel {
                     ScalarStep::Constant(bits) => base.add(index).write(bits),
                     ScalarStep::Apply(function, operands) => {
                         let operands = operands.map(|operand| base.add(operand.into()).cast_const().cast());
-                        if let Err(reason) = function(operands, base.add(index).cast(), 1) {
+                        if let Err(reason) =
+                            function(crate::Isa::PORTABLE, operands, base.add(index).cast(), 1)
+                        {
                             return Some(Err(error!(InvalidArgument, "{reason}")));
                         }
                     }

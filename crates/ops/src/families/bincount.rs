@@ -94,6 +94,28 @@ op! {
     attrs { binary: bool }
 }
 
+impl CountDense {
+    /// The usual case needs no list of bins.
+    fn count_vector(&self, frame: &Frame, size: usize) -> Option<Result<Tensor>> {
+        let (values, dtype) = (frame.input(0).values::<i32>().ok()?, frame.input(1).dtype());
+        let is_plain = frame.input_count() == 3
+            && frame.input(0).rank() == 1
+            && frame.input(1).is_empty()
+            && !self.binary;
+        (is_plain
+            && matches!(dtype, DType::I32 | DType::I64)
+            && values.iter().fold(0, |signs, value| signs | value) >= 0)
+            .then(|| {
+                let mut out = zeros(frame, DType::I64, &[size])?;
+                let counts = out.values_mut::<i64>()?;
+                values.iter().for_each(|&value| {
+                    counts.get_mut(value as usize).into_iter().for_each(|count| *count += 1)
+                });
+                narrowed(frame, out, dtype)
+            })
+    }
+}
+
 impl Primitive for CountDense {
     fn infer(&self, operands: &[&Fact], results: &mut [Fact]) -> Option<()> {
         let rows = match operands[3..] {
@@ -108,7 +130,11 @@ impl Primitive for CountDense {
 
     fn bind(self, _: &Bind) -> Result<Kernel> {
         kernel(move |frame| {
-            let (batch, size) = (Batch::read(frame, 3)?, count(frame.input(2), "size")?);
+            let size = count(frame.input(2), "size")?;
+            if let Some(counts) = self.count_vector(frame, size) {
+                return Ok([counts?]);
+            }
+            let batch = Batch::read(frame, 3)?;
             // TensorFlow skips the negative values of a sparse matrix.
             if frame.input_count() < 5 || batch.rows.is_none() {
                 batch.refuse_negatives()?;
@@ -239,7 +265,9 @@ impl Primitive for HistogramFixedWidth {
         results[0].set_shape([stated(operands[2])])
     }
 
-    fn bind(self, _: &Bind) -> Result<Kernel> {
+    fn bind(self, &Bind { isa, .. }: &Bind) -> Result<Kernel> {
+        /// Adding it leaves a whole number in the lowest bits.
+        const WHOLE: f64 = (1_u64 << 52) as f64;
         kernel(move |frame| {
             let range = as_doubles(require_rank(frame.input(1), 1, "value_range")?)?;
             let (low, high) = match range[..] {
@@ -250,9 +278,23 @@ impl Primitive for HistogramFixedWidth {
             ensure!(bins > 0, "nbins must be positive, got 0");
             let mut out = zeros(frame, DType::I64, &[bins])?;
             let (counts, step) = (out.values_mut::<i64>()?, high / bins as f64 - low / bins as f64);
-            for value in as_doubles(frame.input(0))? {
-                ensure!(bins == 1 || !value.is_nan(), "the values cannot be NaN");
-                counts[(((value.clamp(low, high) - low) / step) as usize).min(bins - 1)] += 1;
+            let (all, last) = (frame.input(0), (bins - 1) as f64);
+            for first in (0..all.len()).step_by(1024) {
+                let mut places = as_doubles(&all.clone().subrange(first, &[1024.min(all.len() - first)])?)?;
+                ensure!(
+                    bins == 1 || !places.iter().fold(false, |any, value| any | value.is_nan()),
+                    "the values cannot be NaN"
+                );
+                isa.run(
+                    #[inline(always)]
+                    || {
+                        places.iter_mut().for_each(|value| {
+                            *value =
+                                ((value.max(low).min(high) - low) / step).floor().max(0.0).min(last) + WHOLE
+                        })
+                    },
+                );
+                places.iter().for_each(|place| counts[place.to_bits() as u32 as usize] += 1);
             }
             Ok([narrowed(frame, out, self.dtype)?])
         })

@@ -5,8 +5,9 @@ use kernels::movement::{self, Gather as Sizes};
 use runtime::Kernel;
 use tensor::{DType, Result, Shape, ensure, error, resolve_axis};
 
+use super::rows::Indices;
 use super::search::Distinct;
-use crate::framework::operand::{integer, integers, require_rank};
+use crate::framework::operand::{integer, require_rank};
 use crate::framework::rows;
 use crate::{Bind, Builder, Composite, Dims, Extent, Fact, Primitive, Values};
 
@@ -147,21 +148,39 @@ impl Primitive for GatherNd {
         Ok(Kernel::new(move |frame| {
             let params = frame.input(0);
             let (shape, depth) = gathered_nd_shape(params.shape(), frame.input(1).shape())?;
-            let (indices, mut out) = (integers(frame.input(1))?, frame.allocate_like(params, &shape)?);
-            let width = usize::product(&params.shape()[depth..]) * params.dtype().size();
-            for (row, target) in out.bytes_mut().chunks_exact_mut(width.max(1)).enumerate() {
-                let index = &indices[row * depth..][..depth];
-                let flat = index.iter().zip(params.shape()).try_fold(0, |flat, (&index, &size)| {
-                    usize::try_from(index).ok().filter(|&index| index < size).map(|index| flat * size + index)
-                });
-                match flat {
-                    Some(flat) => target.copy_from_slice(&params.bytes()[flat * width..][..width]),
-                    None if ignores_bad => target.fill(0),
-                    None => {
-                        tensor::bail!("indices[{row}] = {index:?} is not within shape {:?}", params.shape())
-                    }
-                }
+            let (indices, mut out) = (Indices::of(frame.input(1))?, frame.allocate_like(params, &shape)?);
+            if out.is_empty() {
+                return frame.finish(out);
             }
+            let (dims, inner) = params.shape().split_at(depth);
+            let sizes = Sizes {
+                element_size: params.dtype().size(),
+                batch: 1,
+                outer: 1,
+                size: usize::product(dims),
+                inner: usize::product(inner),
+            };
+            let (mut rows, mut bad) = (frame.allocate(DType::I64, &[out.len() / sizes.inner])?, Vec::new());
+            for (row, slot) in rows.values_mut::<i64>()?.iter_mut().enumerate() {
+                let index = &indices[row * depth..][..depth];
+                let flat = index.iter().zip(dims).try_fold(0, |flat, (&at, &size)| {
+                    ((at as usize) < size).then(|| flat * size as i64 + at)
+                });
+                if flat.is_none() {
+                    ensure!(
+                        ignores_bad,
+                        "indices[{row}] = {index:?} is not within shape {:?}",
+                        params.shape()
+                    );
+                    bad.push(row);
+                }
+                *slot = flat.unwrap_or(0);
+            }
+            // It fails only if `params` is empty, and then all rows are bad.
+            _ = movement::gather(frame.threads, &sizes, params.bytes(), &rows, out.bytes_mut());
+            let width = sizes.inner * sizes.element_size;
+            bad.into_iter().for_each(|row| out.bytes_mut()[row * width..][..width].fill(0));
+            frame.release(rows);
             frame.finish(out)
         }))
     }

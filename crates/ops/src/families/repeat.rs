@@ -188,10 +188,12 @@ impl Primitive for Range {
         dispatch!(dtype, [i32, i64, f32, f64], T => Ok(Kernel::new(move |frame| {
             let (start, delta, count) = progression::<T>([0, 1, 2].map(|index| frame.input(index)))?;
             let mut out = frame.allocate(dtype, &[count])?;
-            for (index, value) in out.values_mut::<T>()?.iter_mut().enumerate() {
-                // The product of two integers may overflow where the sum does not.
-                *value = if dtype.is_float() { start + index as T * delta } else { (start as i128 + index as i128 * delta as i128) as T };
-            }
+            frame.threads.for_each_chunk(out.values_mut::<T>()?, 64, count / 4, |first, values| {
+                for (index, value) in (first as i64..).zip(values) {
+                    // The product of two integers may overflow where the sum does not.
+                    *value = if dtype.is_float() { start + index as T * delta } else { index.wrapping_mul(delta.as_()).wrapping_add(start.as_()) as T };
+                }
+            });
             frame.finish(out)
         })), _ => bail!(Unimplemented, "a range of {dtype} is not supported"))
     }

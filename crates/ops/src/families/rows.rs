@@ -122,7 +122,7 @@ pub fn zeros(frame: &Frame, dtype: DType, shape: &[usize]) -> Result<Tensor> {
 }
 
 /// Copies rows of `size` bytes, given as pairs of a row of `out` and one of `source`.
-#[inline]
+#[inline(always)]
 pub fn move_rows(out: &mut [u8], source: &[u8], size: usize, moves: impl Iterator<Item = (usize, usize)>) {
     moves.for_each(|(to, from)| match size {
         4 => out[to * 4..][..4].copy_from_slice(&source[from * 4..][..4]),

@@ -180,6 +180,8 @@ impl Sliding {
     }
 
     pub fn result_shape<D: Extent>(&self, x: &[D], kernel: &[D], channels: D) -> Result<Dims<D>> {
+        // Those of a bundle's bytecode have not been checked.
+        ensure!(self.is_valid(), "the strides, dilations or paddings are invalid");
         ensure!(x.len() == self.rank(), "the input must have rank {}, got shape {x:?}", self.rank());
         ensure!(kernel.len() + 2 == x.len(), "a window of shape {kernel:?} does not suit shape {x:?}");
         let mut shape = Dims::from_slice(x);

@@ -41,7 +41,9 @@ pub fn router(server: &Arc<Server>, health: &HealthReporter) -> Router {
         router = router.route_service("/grpc.health.v1.Health/{method}", service);
     }
     let unknown = async |request: Request| {
-        frames::failure(&error!(Unimplemented, "there is no method {}", request.uri().path()))
+        refuse_other_protocols(&request).unwrap_or_else(|| {
+            frames::failure(&error!(Unimplemented, "there is no method {}", request.uri().path()))
+        })
     };
     router.fallback(unknown).with_state(server.clone())
 }
@@ -59,7 +61,19 @@ pub async fn end_reports(mut health: HealthReporter) {
     }
 }
 
+/// gRPC's errors have status 200, which any other client would take for success.
+fn refuse_other_protocols(request: &Request) -> Option<Response> {
+    let is_grpc = request
+        .headers()
+        .get("content-type")
+        .is_some_and(|kind| kind.as_bytes().starts_with(b"application/grpc"));
+    (!is_grpc).then(|| axum::response::IntoResponse::into_response(hyper::StatusCode::UNSUPPORTED_MEDIA_TYPE))
+}
+
 async fn answer(server: Arc<Server>, rpc: Rpc, request: Request) -> Response {
+    if let Some(refusal) = refuse_other_protocols(&request) {
+        return refusal;
+    }
     let (start, exchange, mut model) = (Instant::now(), Exchange::of(&request), String::new());
     let deadline = frames::deadline(request.headers(), start);
     let work = async {

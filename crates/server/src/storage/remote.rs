@@ -85,17 +85,21 @@ impl Remote {
         };
         let mut files: Vec<_> = objects.iter().filter_map(file).collect();
         files.sort_by(|a, b| a.path.cmp(&b.path));
-        // Consoles and TensorFlow mark a folder with an empty object, which then looks like a file.
-        let is_folder = |file: &File| {
-            let holds_others =
-                files.iter().any(|other| other.path != file.path && other.path.starts_with(&file.path));
+        // Consoles and TensorFlow mark a folder with an object, which then looks like a file.
+        let is_folder = |at: usize, file: &File| {
+            let holds_others = files.get(at + 1).is_some_and(|next| next.path.starts_with(&file.path));
             file.path.as_os_str().is_empty()
                 || holds_others
                 || ["assets", "assets.extra", "variables"]
                     .iter()
                     .any(|name| file.path == std::path::Path::new(name))
         };
-        Ok(files.iter().filter(|file| file.size > 0 || !is_folder(file)).cloned().collect())
+        Ok(files
+            .iter()
+            .enumerate()
+            .filter(|&(at, file)| !is_folder(at, file))
+            .map(|(_, file)| file.clone())
+            .collect())
     }
 
     /// Copies a file to the same path within `folder`. A key has no `..`, so it stays there.
@@ -147,7 +151,7 @@ impl Remote {
         let retry =
             RetryConfig { max_retries: 3, retry_timeout: Duration::from_secs(60), ..RetryConfig::default() };
         let store: Arc<dyn ObjectStore> = match self.cloud {
-            Cloud::S3 => Arc::new(s3_from_env().with_bucket_name(&self.bucket).with_retry(retry).build()?),
+            Cloud::S3 => Arc::new(s3_from_env()?.with_bucket_name(&self.bucket).with_retry(retry).build()?),
             Cloud::Gcs => {
                 let builder =
                     GoogleCloudStorageBuilder::from_env().with_bucket_name(&self.bucket).with_retry(retry);
@@ -165,9 +169,11 @@ fn is_plain_http(url: String) -> bool {
 }
 
 /// With AWS's own variables, and the two of TensorFlow.
-fn s3_from_env() -> AmazonS3Builder {
+fn s3_from_env() -> object_store::Result<AmazonS3Builder> {
     let mut builder = AmazonS3Builder::from_env();
-    if let Ok(endpoint) = env::var("S3_ENDPOINT") {
+    if let Ok(endpoint) = env::var("S3_ENDPOINT")
+        && !endpoint.is_empty()
+    {
         let scheme = if env::var("S3_USE_HTTPS").is_ok_and(|https| https == "0") { "http" } else { "https" };
         builder = builder.with_endpoint(if endpoint.contains("://") {
             endpoint
@@ -177,7 +183,20 @@ fn s3_from_env() -> AmazonS3Builder {
     }
     let endpoints = [AmazonS3ConfigKey::Endpoint, AmazonS3ConfigKey::S3Endpoint];
     let is_plain = endpoints.iter().filter_map(|key| builder.get_config_value(key)).any(is_plain_http);
-    if is_plain { builder.with_allow_http(true) } else { builder }
+    // `object_store` panics on these as it signs a request.
+    let has = |key: &_, fault: fn(String) -> bool| builder.get_config_value(key).is_some_and(fault);
+    let is_no_url = |url: String| !url.parse::<hyper::Uri>().is_ok_and(|url| url.scheme().is_some());
+    let texts = [AmazonS3ConfigKey::AccessKeyId, AmazonS3ConfigKey::Token, AmazonS3ConfigKey::Region];
+    let bad_url =
+        endpoints.iter().find(|key| has(key, is_no_url)).map(|key| (key, "is not an http(s):// URL"));
+    let bad_text = texts.iter().find(|key| has(key, |text| text.contains(char::is_control)));
+    if let Some((key, fault)) = bad_url.or(bad_text.map(|key| (key, "holds a line break"))) {
+        return Err(object_store::Error::Generic {
+            store: "S3",
+            source: format!("{} {fault}", key.as_ref().to_uppercase()).into(),
+        });
+    }
+    Ok(if is_plain { builder.with_allow_http(true) } else { builder })
 }
 
 impl fmt::Display for Remote {

@@ -146,7 +146,12 @@ pub fn open(mut lines: Lines, plan: &Plan) -> Result<Table> {
     let used = binding.clone();
     let chunk = move |block| {
         let (binding, schema) = (used.clone(), own.clone());
-        Box::new(move || dialect.decode(&block, &binding.used, schema)) as Chunk
+        Box::new(move || {
+            let is_usual = !dialect.is_padded && !binding.spelling.has_decimal_comma;
+            let plain = is_usual
+                .then(|| super::plain_csv::decode(&block, separator, dialect.width, &binding, &schema));
+            plain.flatten().map_or_else(|| dialect.decode(&block, &binding.used, schema), Ok)
+        }) as Chunk
     };
     let blocks = std::iter::from_fn(move || lines.next(|bytes| dialect.after_last_row(bytes)).transpose());
     Ok(Table { binding, schema, chunks: Box::new(blocks.map(move |block| block.map(&chunk))) })

@@ -5,6 +5,7 @@ pub mod folder;
 mod json;
 mod lines;
 mod parquet;
+mod plain_csv;
 mod records;
 
 use std::fs::File;

@@ -113,3 +113,20 @@ fn sigterm_lets_accepted_requests_end() {
     assert!(text.contains("connection: close") && text.ends_with("[3.0]}\n"), "{text}");
     assert!(server.exit_status().success());
 }
+
+#[test]
+fn a_mistake_in_an_s3_variable_is_named() {
+    for (key, cause) in [("a", "AWS_ENDPOINT is not"), ("a\n", "AWS_ACCESS_KEY_ID holds")] {
+        // Both are refused before any connection is made.
+        let endpoint = format!("{}127.0.0.1:{}", if key == "a" { "" } else { "http://" }, super::free_port());
+        let mut command = crate::command("serve s3://models/m");
+        command.env_clear().envs([
+            ("AWS_ENDPOINT_URL", &*endpoint),
+            ("AWS_ACCESS_KEY_ID", key),
+            ("AWS_SECRET_ACCESS_KEY", "b"),
+        ]);
+        let mut server = Server::spawn(command);
+        eventually(|| server.log().contains(cause) || server.child.try_wait().unwrap().is_some());
+        assert!(server.log().contains(cause), "{}", server.log());
+    }
+}

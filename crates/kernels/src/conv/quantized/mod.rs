@@ -176,6 +176,7 @@ impl Quantized {
             (self.filter.input_channels * self.filter.groups, self.filter.output_channels);
         let pixels = window.checked_pixels(input.bytes, channels, target.len(), outputs);
         assert!(window.kernel == self.filter.kernel && scratch.len() == self.scratch_len(window));
+        assert_eq!(affine[0].len(), outputs);
         if pixels == 0 {
             return;
         }

@@ -75,6 +75,8 @@ fn exact(operation: Operation, dtype: DType, a: f64, b: f64) -> f64 {
         And => (a as i64 & b as i64) as f64,
         Or => (a as i64 | b as i64) as f64,
         Xor => (a as i64 ^ b as i64) as f64,
+        ShiftLeft => a * b.exp2(),
+        ShiftRight => (a / b.exp2()).floor(),
         Equal => (a == b).into(),
         NotEqual => (a != b).into(),
         Less => (a < b).into(),
@@ -97,8 +99,10 @@ fn operations_match_scalar_arithmetic() {
         } else if dtype.is_signed_integer() {
             samples.extend([-1.0, -7.0, -16.0]);
         }
+        samples.extend(matches!(operation, Sin | Cos | Tan).then_some(1e20));
         let is_valid = |b: &f64| match operation {
             Div | FloorDiv | Mod | FloorMod => dtype.is_float() || *b != 0.0,
+            ShiftLeft | ShiftRight => (0.0..=3.0).contains(b),
             Pow => dtype.is_float() || *b >= 0.0,
             _ => true,
         };

@@ -39,7 +39,20 @@ pub fn contract(frame: &Frame, isa: Isa, labels: &[Labels; 3], operands: [&Tenso
 
     merge(&mut axes);
     if axes.iter().filter(|axis| axis.strides[OUT] == 0).count() <= 1 {
+        // The left operand is read in place, once for each panel of columns, so its steps should not lie far apart.
+        let is_scattered = |product: &Batched| {
+            product.a_strides[1] >= 128 && product.rows.min(product.columns).min(product.depth) >= 32
+        };
+        let left = (out.len() >= 1024).then(|| {
+            as_batch(axes.clone(), [0, 1], |product, [left, _]| is_scattered(product).then_some(left))
+        });
+        let Some(Some(left)) = left else {
+            return multiply(frame, isa, axes, operands, &mut out).map(|()| out);
+        };
+        let (copy, mut operands) = (gather_depth(frame, isa, &mut axes, left, operands[left])?, operands);
+        operands[left] = &copy;
         multiply(frame, isa, axes, operands, &mut out)?;
+        frame.release(copy);
     } else {
         let copies = [
             gather_depth(frame, isa, &mut axes, 0, operands[0])?,
@@ -165,7 +178,7 @@ fn gather_depth(frame: &Frame, isa: Isa, axes: &mut Axes, index: usize, operand:
 fn multiply(frame: &Frame, isa: Isa, axes: Axes, operands: [&Tensor; 2], out: &mut Tensor) -> Result<()> {
     as_batch(axes, operands, |product, [a, b]| {
         if out.dtype() != DType::F32 {
-            return gemm::multiply_batched_any(frame.threads, product, a, b, out);
+            return gemm::multiply_batched_any(isa, frame.threads, product, a, b, out);
         }
         gemm::multiply_batched(isa, frame.threads, product, a.values()?, b.values()?, out.values_mut()?);
         Ok(())

@@ -128,6 +128,11 @@ impl MatrixOp for SelfAdjointEigV2 {
     fn run<T: Field>(&self, operands: Matrices<T>, _: DType) -> Result<Matrices<T>> {
         let (mut a, n) = (operands[0].lower_triangle(), operands[0].nrows());
         (0..n).for_each(|k| a[(k, k)] = T::from_real(a[(k, k)].real()));
+        if !self.compute_v && is_finite(&a) && a.camax() < 1e150 {
+            let mut values = a.symmetric_eigenvalues();
+            values.as_mut_slice().sort_by(f64::total_cmp);
+            return Ok(smallvec![column_of(values.as_slice())]);
+        }
         let decompose = |a| SymmetricEigen::try_new(a, f64::EPSILON, MAX_SWEEPS * n);
         let eigen = Some(a).filter(is_finite).and_then(decompose).ok_or_else(no_eigenvalues)?;
         let order = order_by(n, |k| eigen.eigenvalues[k]);

@@ -21,6 +21,18 @@ pub fn subtract<T: Field>(target: &mut [T], factor: T, source: &[T]) {
     target.iter_mut().zip(source).for_each(|(target, &source)| *target -= factor * source);
 }
 
+/// Conjugates `a`, which is as long as `b`. Several sums run side by side.
+fn dot<T: Field>(a: &[T], b: &[T]) -> T {
+    let (mut sums, (a, a_rest), (b, b_rest)) = ([T::zero(); 8], a.as_chunks::<8>(), b.as_chunks::<8>());
+    a.iter().zip(b).for_each(|(a, b)| (0..8).for_each(|lane| sums[lane] += a[lane].conjugate() * b[lane]));
+    a_rest
+        .iter()
+        .zip(b_rest)
+        .map(|(a, &b)| a.conjugate() * b)
+        .chain(sums)
+        .fold(T::zero(), |sum, term| sum + term)
+}
+
 /// Overwrites `b` with the solution of `a x = b`, reading only a triangle of `a`.
 pub fn solve_triangular<T: Field>(a: &DMatrix<T>, triangle: Triangle, b: &mut DMatrix<T>) {
     substitute(a.view_range(.., ..), triangle, &mut b.view_range_mut(.., ..));
@@ -28,11 +40,7 @@ pub fn solve_triangular<T: Field>(a: &DMatrix<T>, triangle: Triangle, b: &mut DM
 
 fn substitute<T: Field>(a: DMatrixView<T>, triangle: Triangle, b: &mut DMatrixViewMut<T>) {
     if a.nrows() <= PANEL {
-        return match triangle {
-            Triangle::Lower => a.solve_lower_triangular_unchecked_mut(b),
-            Triangle::UnitLower => a.solve_lower_triangular_with_diag_unchecked_mut(b, T::one()),
-            Triangle::Upper => a.solve_upper_triangular_unchecked_mut(b),
-        };
+        return substitute_rows(a, triangle, b);
     }
     let (mut first, mut second) = (0..a.nrows() / 2, a.nrows() / 2..a.nrows());
     if triangle == Triangle::Upper {
@@ -42,6 +50,25 @@ fn substitute<T: Field>(a: DMatrixView<T>, triangle: Triangle, b: &mut DMatrixVi
     substitute(a.view_range(first.clone(), first.clone()), triangle, &mut solved);
     rest.gemm(-T::one(), &a.view_range(second.clone(), first), &solved, T::one());
     substitute(a.view_range(second.clone(), second), triangle, &mut rest);
+}
+
+/// Works along the rows of `b`, which are long where its columns are short.
+fn substitute_rows<T: Field>(a: DMatrixView<T>, triangle: Triangle, b: &mut DMatrixViewMut<T>) {
+    let (n, width, mut rows) = (a.nrows(), b.ncols(), b.transpose());
+    let place = |step: usize| if triangle == Triangle::Upper { n - 1 - step } else { step };
+    for step in 0..n {
+        let ranges = |other: usize| [place(step), other].map(|row| row * width..(row + 1) * width);
+        for earlier in (0..step).map(place) {
+            if let Ok([row, solved]) = rows.as_mut_slice().get_disjoint_mut(ranges(earlier)) {
+                subtract(row, a[(place(step), earlier)], solved);
+            }
+        }
+        if triangle != Triangle::UnitLower {
+            let pivot = a[(place(step), place(step))];
+            rows.as_mut_slice()[place(step) * width..][..width].iter_mut().for_each(|x| *x /= pivot);
+        }
+    }
+    rows.transpose_to(b);
 }
 
 /// `P A = L U`, with the largest pivot of each column.
@@ -137,8 +164,7 @@ pub fn qr<T: Field>(mut a: DMatrix<T>, kept: usize) -> (DMatrix<T>, DMatrix<T>) 
     let (m, n) = a.shape();
     // `I - tau v v*`, where `v` is a one followed by `tail`.
     let reflect = |column: &mut [T], tau: T, tail: &[T]| {
-        let along =
-            tail.iter().zip(&column[1..]).fold(column[0], |sum, (v, &x)| sum + v.conjugate() * x) * tau;
+        let along = (column[0] + dot(tail, &column[1..])) * tau;
         column[0] -= along;
         subtract(&mut column[1..], along, tail);
     };

@@ -1,5 +1,7 @@
 //! Ops that turn floats into codes and back, and codes into other codes.
 
+use kernels::Isa;
+use kernels::codes::saturated;
 use runtime::{Frame, Kernel};
 use tensor::{DType, Result, Tensor, bail, bf16, ensure};
 
@@ -60,7 +62,7 @@ pub fn side_scale<T: num_traits::Float>(code: T, end: T) -> T {
 }
 
 impl QuantizeV2 {
-    fn run(&self, frame: &mut Frame, mode: Mode, to_even: bool) -> Result<()> {
+    fn run(&self, frame: &mut Frame, isa: Isa, mode: Mode, to_even: bool) -> Result<()> {
         let (slices, mut ranges) = mode.ranges(frame, self.axis, self.T)?;
         let ends = [frame.input(1), frame.input(2)].map(Tensor::shape);
         ensure!(self.axis < 0 || ends == [[slices.count]; 2], "ranges must be vectors, got shapes {ends:?}");
@@ -78,19 +80,22 @@ impl QuantizeV2 {
                 (range.min, range.max) = (least / scale, highest as f32 / scale);
             }
             let (Range { min, max, .. }, min_first) = (*range, range.encoder());
-            encoders.push(move |value: f32| {
-                let clamped = value.min(max).max(min);
-                match mode {
-                    Mode::MinFirst => min_first(value),
-                    Mode::MinCombined if lowest == 0 => ((clamped - min) * scale + 0.5) as i32,
-                    Mode::MinCombined => ((clamped - min) * scale + lowest as f32).round() as i32,
-                    Mode::Scaled if to_even => (clamped * scale).round_ties_even() as i32,
-                    Mode::Scaled => (clamped * scale).round() as i32,
-                }
-            });
+            encoders.push(
+                #[inline(always)]
+                move |value: f32| {
+                    let clamped = value.min(max).max(min);
+                    match mode {
+                        Mode::MinFirst => min_first(value),
+                        Mode::MinCombined if lowest == 0 => saturated((clamped - min) * scale + 0.5),
+                        Mode::MinCombined => saturated(((clamped - min) * scale + lowest as f32).round()),
+                        Mode::Scaled if to_even => saturated((clamped * scale).round_ties_even()),
+                        Mode::Scaled => saturated((clamped * scale).round()),
+                    }
+                },
+            );
         }
         let mut wide = frame.allocate(DType::I32, frame.input(0).shape())?;
-        slices.convert(frame, frame.input(0).values()?, wide.values_mut()?, &encoders);
+        slices.convert(frame, isa, frame.input(0).values()?, wide.values_mut()?, &encoders);
         let shape = if slices.count == 1 { &[][..] } else { &[slices.count] };
         let (mins, maxes): (Vec<_>, Vec<_>) = ranges.iter().map(|range| (range.min, range.max)).unzip();
         frame.set(1, Tensor::new(shape, &mins)?);
@@ -105,14 +110,14 @@ impl Primitive for QuantizeV2 {
         results[0].set_shape(operands[0].dims()?.iter().copied())
     }
 
-    fn bind(self, _: &Bind) -> Result<Kernel> {
+    fn bind(self, &Bind { isa, .. }: &Bind) -> Result<Kernel> {
         let mode = Mode::named(&self.mode)?;
         let to_even = match &*self.round_mode {
             "HALF_AWAY_FROM_ZERO" => false,
             "HALF_TO_EVEN" if mode == Mode::Scaled => true,
             other => bail!("round_mode cannot be {other:?} in mode {}", self.mode),
         };
-        Ok(Kernel::new(move |frame| self.run(frame, mode, to_even)))
+        Ok(Kernel::new(move |frame| self.run(frame, isa, mode, to_even)))
     }
 }
 
@@ -132,7 +137,7 @@ impl Primitive for Dequantize {
     }
 
     fn bind(self, cx: &Bind) -> Result<Kernel> {
-        let (mode, from) = (Mode::named(&self.mode)?, cx.operand_types[0]);
+        let (mode, from, isa) = (Mode::named(&self.mode)?, cx.operand_types[0], cx.isa);
         let is_half = self.dtype == DType::BF16 && mode == Mode::MinCombined;
         ensure!(is_half || self.dtype == DType::F32, "mode {} cannot give {}", self.mode, self.dtype);
         let [lowest, highest] = limits(from)?;
@@ -153,6 +158,7 @@ impl Primitive for Dequantize {
             let mut out = frame.allocate(DType::F32, wide.shape())?;
             slices.convert(
                 frame,
+                isa,
                 wide.values()?,
                 out.values_mut()?,
                 &ranges.iter().map(decoder).collect::<Vec<_>>(),

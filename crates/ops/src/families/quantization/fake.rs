@@ -1,6 +1,7 @@
 //! Ops that round floats to those that quantization would leave.
 
 use ir::Value;
+use kernels::Isa;
 use kernels::tile::Operation as To;
 use num_traits::{AsPrimitive, Float};
 use runtime::{Frame, Kernel};
@@ -161,7 +162,7 @@ impl Snap {
         Ok(ranges)
     }
 
-    fn run<T: Element + Float>(&self, frame: &mut Frame) -> Result<()>
+    fn run<T: Element + Float>(&self, frame: &mut Frame, isa: Isa) -> Result<()>
     where
         f64: AsPrimitive<T>,
     {
@@ -185,7 +186,7 @@ impl Snap {
         let slices = Slices::new(out.shape(), self.axis)?;
         if !out.is_empty() {
             let rounders: Vec<_> = self.ranges(frame, slices)?.into_iter().map(rounder).collect();
-            slices.convert(frame, frame.input(0).values()?, out.values_mut()?, &rounders);
+            slices.convert(frame, isa, frame.input(0).values()?, out.values_mut()?, &rounders);
         }
         frame.finish(out)
     }
@@ -198,8 +199,8 @@ impl Primitive for Snap {
 
     fn bind(self, cx: &Bind) -> Result<Kernel> {
         ensure!(self.axis >= -1, "axis cannot be under -1, got {}", self.axis);
-        let dtype: DType = cx.operand_types[0];
-        dispatch!(dtype, [f32, f64], T => Ok(Kernel::new(move |frame| self.run::<T>(frame))),
+        let (dtype, isa): (DType, _) = (cx.operand_types[0], cx.isa);
+        dispatch!(dtype, [f32, f64], T => Ok(Kernel::new(move |frame| self.run::<T>(frame, isa))),
             _ => bail!("the input cannot be {dtype}"))
     }
 }

@@ -3,6 +3,8 @@
 //! TensorFlow has these conversions twice, in `f64` for single values and in `f32` for whole tensors. They
 //! round differently, so each op must use the one that TensorFlow's does.
 
+use kernels::Isa;
+use kernels::codes::saturated;
 use num_traits::AsPrimitive;
 use runtime::Frame;
 use tensor::{DType, Result, Tensor, bail, dispatch, ensure};
@@ -16,12 +18,17 @@ pub fn limits(dtype: DType) -> Result<[i32; 2]> {
         _ => Ok([i32::MIN, i32::MAX]))
 }
 
+fn cast<S: AsPrimitive<T> + Sync, T: Copy + Send + 'static>(frame: &Frame, values: &[S], out: &mut [T]) {
+    frame.threads.for_each_chunk(out, 64, values.len() / 4, |first, out| {
+        out.iter_mut().zip(&values[first..]).for_each(|(out, value)| *out = value.as_());
+    });
+}
+
 /// The codes of a quantized tensor, as a new tensor of `int32`.
 pub fn widen(frame: &Frame, codes: &Tensor) -> Result<Tensor> {
     let mut wide = frame.allocate(DType::I32, codes.shape())?;
-    let slots = wide.values_mut::<i32>()?.iter_mut();
     dispatch!(codes.dtype().storage(), [i8, u8, i16, u16, i32],
-        T => slots.zip(codes.values::<T>()?).for_each(|(wide, &code)| *wide = code.as_()),
+        T => cast::<T, i32>(frame, codes.values()?, wide.values_mut()?),
         _ => bail!("expected a quantized type, got {}", codes.dtype()));
     Ok(wide)
 }
@@ -29,9 +36,8 @@ pub fn widen(frame: &Frame, codes: &Tensor) -> Result<Tensor> {
 /// The reverse of [`widen`].
 pub fn narrow(frame: &Frame, wide: Tensor, dtype: DType) -> Result<Tensor> {
     let mut codes = frame.allocate(dtype, wide.shape())?;
-    let values = wide.values::<i32>()?.iter();
     dispatch!(dtype.storage(), [i8, u8, i16, u16, i32],
-        T => values.zip(codes.values_mut::<T>()?).for_each(|(&wide, code)| *code = wide as T),
+        T => cast::<i32, T>(frame, wide.values()?, codes.values_mut()?),
         _ => bail!("expected a quantized type, got {dtype}"));
     frame.release(wide);
     Ok(codes)
@@ -147,7 +153,7 @@ impl Range {
         let scale =
             if self.min == self.max { 0.0 } else { (self.steps() / f64::from(self.max - self.min)) as f32 };
         let (shift, top) = ((self.min * scale).round() - self.lowest as f32, (i32::MAX as f32).next_down());
-        move |value| (((value * scale).round() - shift).min(top) as i32).clamp(self.lowest, self.highest)
+        move |value| saturated(((value * scale).round() - shift).min(top)).max(self.lowest).min(self.highest)
     }
 }
 
@@ -178,17 +184,25 @@ impl Slices {
     pub fn convert<S: Copy + Sync, T: Send>(
         self,
         frame: &Frame,
+        isa: Isa,
         values: &[S],
         out: &mut [T],
-        functions: &[impl Fn(S) -> T + Sync],
+        functions: &[impl Fn(S) -> T + Copy + Sync],
     ) {
         let unit = if self.count == 1 { 64 } else { self.run };
         frame.threads.for_each_chunk(out, unit, 2 * values.len(), |first, out| {
             let runs = out.chunks_mut(self.run).zip(values[first..].chunks(self.run));
-            for ((out, values), function) in
+            for ((out, values), &function) in
                 runs.zip(functions.iter().cycle().skip(first / self.run % self.count))
             {
-                out.iter_mut().zip(values).for_each(|(out, &value)| *out = function(value));
+                isa.run(
+                    #[inline(always)]
+                    || {
+                        for (out, &value) in out.iter_mut().zip(values) {
+                            *out = function(value);
+                        }
+                    },
+                );
             }
         });
     }

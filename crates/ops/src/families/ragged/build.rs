@@ -42,12 +42,15 @@ impl RaggedRange {
             bail!("the ranges are too long in all");
         };
         let mut values = frame.allocate(T::DTYPE, &[total as usize])?;
-        let mut slots = values.values_mut::<T>()?.iter_mut();
+        let (slots, mut first) = (values.values_mut::<T>()?, 0);
         for (row, &length) in lengths.iter().enumerate() {
             let [mut value, _, delta] = range(row);
-            for slot in slots.by_ref().take(length as usize) {
+            // Short rows all run as far, into what later rows overwrite, since their ends would be mispredicted.
+            let end = slots.len().min(first + (length as usize).max(8));
+            for slot in &mut slots[first..end] {
                 (*slot, value) = (value, value.plus(delta));
             }
+            first += length as usize;
         }
         Ok([splits, values])
     }
@@ -70,7 +73,8 @@ impl Primitive for RaggedRange {
             let (dtype, rows) = (frame.input(0).dtype(), rows.unwrap_or(1));
             dispatch!(dtype, [i32, i64],
                 T => self.run::<T>(frame, rows, |[start, limit, delta]| {
-                    i128::from(limit.abs_diff(start).div_ceil(delta.unsigned_abs())).try_into().ok()
+                    let distance = limit.abs_diff(start);
+                    i128::from(if delta == 1 { distance } else { distance.div_ceil(delta.unsigned_abs()) }).try_into().ok()
                 }),
                 _ => dispatch!(dtype, [f32, f64],
                     T => self.run::<T>(frame, rows, |[start, limit, delta]| {

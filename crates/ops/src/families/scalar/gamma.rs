@@ -64,10 +64,12 @@ pub fn digamma(mut x: f64) -> f64 {
     if x <= 0.0 {
         return if x == x.floor() { f64::NAN } else { digamma(1.0 - x) - PI / (PI * (x - x.round())).tan() };
     }
-    let mut skipped = 0.0;
+    // The reciprocals are summed as one fraction, which saves dividing.
+    let (mut over, mut under) = (0.0, 1.0);
     while x < 10.0 {
-        (skipped, x) = (skipped + x.recip(), x + 1.0);
+        (over, under, x) = (over * x + under, under * x, x + 1.0);
     }
+    let skipped = over / under;
     let inverse_square = (x * x).recip();
     let tail = (0..BERNOULLI.len())
         .rev()
@@ -112,8 +114,9 @@ pub fn zeta(s: f64, q: f64) -> f64 {
     sum
 }
 
-/// The lower and the upper regularized function, of which the smaller is computed directly.
-pub fn incomplete_gamma(a: f64, x: f64) -> (f64, f64) {
+/// The lower and the upper regularized function, of which the smaller is computed directly. Up to `quick` that
+/// is always the lower one, whose series is much shorter there.
+pub fn incomplete_gamma(a: f64, x: f64, quick: f64) -> (f64, f64) {
     if !(a > 0.0 && x >= 0.0) {
         return (f64::NAN, f64::NAN);
     }
@@ -124,9 +127,9 @@ pub fn incomplete_gamma(a: f64, x: f64) -> (f64, f64) {
         return incomplete_gamma_of_large(a, x);
     }
     let weight = (a * x.ln() - x - lgamma(a)).exp();
-    if x < a + 1.0 {
+    if x < quick.max(a + 1.0) {
         let lower = weight / a * series_by_ratios(|k| x / (a + k));
-        return (lower, 1.0 - lower);
+        return (if lower > 1.0 { 1.0 } else { lower }, 1.0 - lower);
     }
     let term = |k: f64| (k * (a - k), x + 2.0 * k + 1.0 - a);
     let upper = weight / continued_fraction(x + 1.0 - a, |k| term(k.into()));

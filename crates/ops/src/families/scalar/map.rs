@@ -103,8 +103,8 @@ fn real(name: &str) -> Option<Function<f64>> {
         "digamma" => |[x, ..]| gamma::digamma(x),
         "polygamma" => |[order, x, _]| gamma::polygamma(order, x),
         "zeta" => |[s, q, _]| gamma::zeta(s, q),
-        "igamma" => |[a, x, _]| if x == 0.0 { 0.0 } else { gamma::incomplete_gamma(a, x).0 },
-        "igammac" => |[a, x, _]| gamma::incomplete_gamma(a, x).1,
+        "igamma" => |[a, x, _]| if x == 0.0 { 0.0 } else { gamma::incomplete_gamma(a, x, 10.0).0 },
+        "igammac" => |[a, x, _]| gamma::incomplete_gamma(a, x, 0.0).1,
         "betainc" => |[a, b, x]| gamma::incomplete_beta(a, b, x),
         "erfinv" => |[x, ..]| integrals::inverse_erf(x, 1.0 - x.abs()),
         "ndtri" => |[p, ..]| integrals::normal_quantile(p),
@@ -145,9 +145,6 @@ fn real(name: &str) -> Option<Function<f64>> {
 
 fn integer(name: &str) -> Option<Function<i64>> {
     Some(match name {
-        "shift_left" => |[x, count, _]| x.wrapping_shl(count as u32),
-        "shift_right" => |[x, count, _]| x.wrapping_shr(count as u32),
-        "shift_right_unsigned" => |[x, count, _]| x.cast_unsigned().wrapping_shr(count as u32).cast_signed(),
         "leading_zeros" => |[x, bits, _]| {
             i64::from(x.wrapping_shl((64 - bits.clamp(1, 64)) as u32).leading_zeros()).min(bits)
         },

@@ -76,10 +76,10 @@ functions! {
 }
 
 /// A count outside the type's bits is clamped to them.
-fn shift(b: &mut Builder, function: &str, x: Value, count: Value) -> Result<Value> {
+fn shift(b: &mut Builder, operation: To, x: Value, count: Value) -> Result<Value> {
     let count = b.apply_scalar(To::Maximum, count, 0.0)?;
     let count = b.apply_scalar(To::Minimum, count, (8 * b.dtype(x).size() - 1) as f64)?;
-    map(b, function, &[x, count])
+    b.apply(operation, &[x, count])
 }
 
 formulas! {
@@ -96,10 +96,8 @@ formulas! {
         map(b, if b.dtype(x1) == DType::F32 { "next_float32" } else { "next_float64" }, &[x1, x2])
     };
 
-    LeftShift(x: T, y: T) -> (z: T) = |_, b| shift(b, "shift_left", x, y);
-    RightShift(x: T, y: T) -> (z: T) = |_, b| {
-        shift(b, if b.dtype(x).is_signed_integer() { "shift_right" } else { "shift_right_unsigned" }, x, y)
-    };
+    LeftShift(x: T, y: T) -> (z: T) = |_, b| shift(b, To::ShiftLeft, x, y);
+    RightShift(x: T, y: T) -> (z: T) = |_, b| shift(b, To::ShiftRight, x, y);
     PopulationCount(x: T) -> (y: uint8) = |_, b| {
         ensure!(b.dtype(x).is_integer(), "the operand cannot be {}", b.dtype(x));
         let own_bits = b.integer((u64::MAX >> (64 - 8 * b.dtype(x).size())).cast_signed());

@@ -136,9 +136,11 @@ op! {
 }
 
 fn is_in_top(row: &[f32], target: i64, k: i64) -> bool {
-    row.get(target as usize).is_some_and(|score| {
-        (row.iter().filter(|&other| other > score).count() as i64) < k && row.iter().all(|x| x.is_finite())
-    })
+    fn count(row: &[f32], test: impl Fn(f32) -> bool) -> i64 {
+        row.chunks(1 << 20).map(|part| i64::from(part.iter().map(|&x| u32::from(test(x))).sum::<u32>())).sum()
+    }
+    row.get(target as usize)
+        .is_some_and(|&score| count(row, |x| x > score) < k && count(row, |x| !x.is_finite()) == 0)
 }
 
 impl Primitive for InTopKV2 {
@@ -159,9 +161,11 @@ impl Primitive for InTopKV2 {
                 targets.len()
             );
             let mut out = frame.allocate(DType::Bool, &[rows])?;
-            for (row, slot) in out.values_mut::<Bool>()?.iter_mut().enumerate() {
-                *slot = is_in_top(&scores[row * classes..][..classes], targets[row], k).into();
-            }
+            frame.threads.for_each_chunk(out.values_mut::<Bool>()?, 1, scores.len() / 4, |first, slots| {
+                for (row, slot) in (first..).zip(slots) {
+                    *slot = is_in_top(&scores[row * classes..][..classes], targets[row], k).into();
+                }
+            });
             Ok([out])
         })
     }

@@ -7,6 +7,7 @@ use hashbrown::HashMap;
 
 use super::ctc::{Path, log_add};
 
+const MAX_PREFIXES: usize = 1 << 22;
 const NEVER: f64 = f64::NEG_INFINITY;
 
 /// The probability of a prefix, and its parts that end in a blank and in the last label.
@@ -57,6 +58,11 @@ impl Search {
         Self { width, prefixes, children: HashMap::new(), beam: [Reverse((now.rank(), 0))].into() }
     }
 
+    /// Its paths then mean nothing.
+    pub fn is_too_large(&self) -> bool {
+        self.prefixes.len() > MAX_PREFIXES
+    }
+
     fn take_best_first(&mut self) -> Vec<usize> {
         std::mem::take(&mut self.beam).into_sorted_vec().into_iter().map(|entry| entry.0.1).collect()
     }
@@ -69,7 +75,7 @@ impl Search {
 
     /// Takes the probabilities of the labels, and last that of the blank.
     pub fn step(&mut self, odds: &[f64]) {
-        let Some((blank, labels)) = odds.split_last() else { return };
+        let Some((blank, labels)) = odds.split_last().filter(|_| !self.is_too_large()) else { return };
         let branches = self.take_best_first();
         branches.iter().for_each(|&at| self.prefixes[at].before = self.prefixes[at].now);
         for &at in &branches {
@@ -86,7 +92,7 @@ impl Search {
         // Only prefixes that this step has dropped need looking up when they fail to get back in.
         let mut has_dropped_child = hashbrown::HashSet::new();
         for &parent in &branches {
-            if self.prefixes[parent].before.total > self.bar() {
+            if self.prefixes[parent].before.total > self.bar() && !self.is_too_large() {
                 for (label, odds) in labels.iter().enumerate() {
                     let total = odds + self.prefixes[parent].extended_by(label);
                     if total > self.bar() {

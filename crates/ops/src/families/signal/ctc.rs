@@ -1,5 +1,7 @@
 //! The decoders of connectionist temporal classification. Logits are `[time, batch, classes]`.
 
+use std::hint::select_unpredictable;
+
 use runtime::{Frame, Kernel};
 use tensor::{Code, DType, Error, Result, Tensor, bail, dispatch, ensure};
 
@@ -147,13 +149,15 @@ impl Primitive for CTCGreedyDecoder {
     }
 
     fn bind(self, _: &Bind) -> Result<Kernel> {
-        Ok(decoder(1, 1, move |sequences, sequence| {
+        Ok(decoder(1, 2, move |sequences, sequence| {
             let blank = tensor::resolve_axis(self.blank_index, sequences.classes)
                 .map_err(|error| error.at("blank_index"))?;
             let (mut labels, mut cost, mut previous) = (Vec::new(), 0.0, None);
             sequences.for_each_step(sequence, |logits| {
-                let best = (1..logits.len())
-                    .fold(0, |best, class| if logits[class] > logits[best] { class } else { best });
+                let largest =
+                    logits.iter().fold(logits[0], |most, &logit| if logit > most { logit } else { most });
+                let best = (0..logits.len())
+                    .rfold(0, |best, class| select_unpredictable(logits[class] == largest, class, best));
                 if best != blank && !(self.merge_repeated && previous == Some(best)) {
                     labels.push(best as i64);
                 }
@@ -189,6 +193,11 @@ impl Primitive for CTCBeamSearchDecoder {
                 normalize(logits);
                 search.step(logits);
             });
+            ensure!(
+                !search.is_too_large(),
+                ResourceExhausted,
+                "a beam_width of {beam_width} takes too many prefixes"
+            );
             let mut paths: Vec<_> = search.paths().take(top_paths).collect();
             ensure!(
                 paths.len() == top_paths,

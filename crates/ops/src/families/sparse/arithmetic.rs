@@ -79,6 +79,9 @@ impl Primitive for SparseAdd {
                 T => num_traits::AsPrimitive::as_(threshold.values::<T>()?[0]),
                 _ => unsupported(threshold.dtype())?);
             let sizes = magnitudes(&sums)?;
+            if sizes.iter().all(|&size| size >= threshold) {
+                return Ok([indices, sums, frame.input(2).clone()]);
+            }
             let kept: Vec<_> = (0..sizes.len())
                 .filter(|&at| entries[at].contains(&None) || sizes[at] >= threshold)
                 .collect();

@@ -43,15 +43,16 @@ impl Primitive for SparseToDense {
             let (filler, size) = (require_rank(frame.input(3), 0, "default_value")?, values.dtype().size());
             // The entries of a scalar have no coordinates, so any number of them takes no memory.
             let count = if rank == 0 { count.min(values.len().max(2)) } else { count };
+            let (indices, step) = (&indices[..], values.rank());
             let index = |entry: usize| &indices[entry * rank..][..rank];
             Ok([over_filler(frame, &dims_of(&shape)?, values, filler, &mut |out, source| {
-                let mut previous = None;
+                let (mut previous, shape) = (None, &shape[..]);
                 for entry in 0..count {
-                    let position = position_in(index(entry), &shape)?;
+                    let position = position_in(index(entry), shape)?;
                     if self.validate_indices && previous.replace(position) >= Some(position) {
                         check_follows(index(entry - 1), index(entry))?;
                     }
-                    move_rows(out, source, size, std::iter::once((position, entry * values.rank())));
+                    move_rows(out, source, size, std::iter::once((position, entry * step)));
                 }
                 Ok(())
             })?])

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use runtime::Frame;
-use tensor::{DType, Result, Shape, Tensor, bail, element_count, ensure, error};
+use tensor::{DType, Result, Shape, Tensor, element_count, ensure, error};
 
 use crate::families::rows::{Indices, collect, dim, runs};
 use crate::framework::operand::require_rank;
@@ -102,13 +102,17 @@ pub fn dims_of(shape: &[i64]) -> Result<Shape> {
 }
 
 /// The flat position of an index, which must be within the shape.
-#[inline]
+#[inline(always)]
 pub fn position_in(index: &[i64], shape: &[i64]) -> Result<usize> {
     let position = index.iter().zip(shape).try_fold(0_i64, |position, (&coordinate, &size)| {
         (0..size).contains(&coordinate).then(|| position.wrapping_mul(size).wrapping_add(coordinate))
     });
-    let Some(position) = position else { bail!("index {index:?} is out of bounds for shape {shape:?}") };
-    Ok(position as usize)
+    position.map(|position| position as usize).ok_or_else(|| out_of_bounds(index, shape))
+}
+
+#[cold]
+fn out_of_bounds(index: &[i64], shape: &[i64]) -> tensor::Error {
+    tensor::error!(InvalidArgument, "index {index:?} is out of bounds for shape {shape:?}")
 }
 
 pub fn check_follows(before: &[i64], index: &[i64]) -> Result<()> {

@@ -23,6 +23,7 @@ mod view;
 
 use std::sync::Arc;
 
+pub use call::distinct;
 use checks::{AssertShape, Expect};
 pub use clamping::ClampIndices;
 use clamping::UpdateClamped;
