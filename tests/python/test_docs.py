@@ -26,7 +26,10 @@ def ferroflow(*words, check):
     )
 
 
-@pytest.mark.parametrize("block", [block for block in blocks("python") if "Client(" not in block])
+# The others need a server, or the reader's own model.
+@pytest.mark.parametrize(
+    "block", [block for block in blocks("python") if not re.search(r'Client\(|"model"', block)]
+)
 def test_python_runs_and_prints_what_it_says(block):
     done = subprocess.run([sys.executable, "-c", block], cwd=ROOT, text=True, capture_output=True, check=True)
     assert all(claim in done.stdout for claim in re.findall(r"print\(.*\)  # (.*)", block))
@@ -52,7 +55,8 @@ def test_the_package_has_the_commands():
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
-    for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+    prose = re.sub(r"(`+).*?\1", "", page.read_text(), flags=re.DOTALL)
+    for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", prose):
         target = page.parent / file if file else page
         assert target.exists(), file
         titles = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE) if anchor else [""]
