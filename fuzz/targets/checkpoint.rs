@@ -5,7 +5,7 @@
 use ferroflow_fuzz::{parts, saved};
 use formats::{Checkpoint, read_v1_checkpoint};
 
-libfuzzer_sys::fuzz_target!(|bytes: &[u8]| _ = check(bytes));
+libfuzzer_sys::fuzz_target!(|bytes: &[u8]| drop(check(bytes)));
 
 fn check(bytes: &[u8]) -> ferroflow::Result<()> {
     let (index, data) = parts(bytes);

@@ -12,7 +12,7 @@ static PARSERS: LazyLock<Vec<Function>> = LazyLock::new(|| {
     model.sinks().iter().map(|sink| model.function(&["records:0"], &[sink]).expect("a function")).collect()
 });
 
-libfuzzer_sys::fuzz_target!(|bytes: &[u8]| _ = check(bytes));
+libfuzzer_sys::fuzz_target!(|bytes: &[u8]| drop(check(bytes)));
 
 fn check(bytes: &[u8]) -> ferroflow::Result<()> {
     let records = [

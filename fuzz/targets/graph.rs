@@ -4,7 +4,7 @@
 
 use ferroflow_fuzz::{hurried, load, parts};
 
-libfuzzer_sys::fuzz_target!(|bytes: &[u8]| _ = check(bytes));
+libfuzzer_sys::fuzz_target!(|bytes: &[u8]| drop(check(bytes)));
 
 fn check(bytes: &[u8]) -> ferroflow::Result<()> {
     let (graph, request) = parts(bytes);

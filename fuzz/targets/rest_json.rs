@@ -15,7 +15,7 @@ static SIGNATURES: LazyLock<HashMap<String, Function>> = LazyLock::new(|| {
     model.signature_names().map(|name| (name.into(), model.signature(name).expect("a signature"))).collect()
 });
 
-libfuzzer_sys::fuzz_target!(|bytes: &[u8]| _ = check(bytes));
+libfuzzer_sys::fuzz_target!(|bytes: &[u8]| drop(check(bytes)));
 
 fn check(bytes: &[u8]) -> ferroflow::Result<()> {
     let limits = Limits::new(16 << 20, 64 << 20, 2);

@@ -2,7 +2,7 @@
 
 import functools
 import os
-import shutil
+import tarfile
 import tempfile
 import uuid
 from collections.abc import Iterator
@@ -41,14 +41,9 @@ def _on_worker(name: str) -> dict[int, Scorer]:
 def _ship(spark: SparkSession, path: str, folder: str) -> str:
     """Executors fetch the copy once. Its name is new, since Spark refuses to replace a file."""
     name = f"ferroflow-{uuid.uuid4().hex}"
-    os.mkdir(os.path.join(folder, name))
-    (shutil.copytree if os.path.isdir(path) else shutil.copyfile)(
-        path, os.path.join(folder, name, os.path.basename(path))
-    )
-    spark.sparkContext.addArchive(
-        f"{shutil.make_archive(os.path.join(folder, name), 'tar', os.path.join(folder, name))}#{name}"
-    )
-    shutil.rmtree(os.path.join(folder, name))
+    with tarfile.open(archive := os.path.join(folder, f"{name}.tar"), "w", dereference=True) as tar:
+        tar.add(path, os.path.basename(path))
+    spark.sparkContext.addArchive(f"{archive}#{name}")
     return os.path.join(name, os.path.basename(path))
 
 

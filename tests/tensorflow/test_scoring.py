@@ -133,9 +133,10 @@ def test_spark_gives_the_commands_scores_though_an_executor_dies(tmp_path):
 def test_chromium_draws_the_profile(tmp_path):
     model = shutil.copytree(ZOO / "text_classifier/model", tmp_path / "<img src=x>")
     flags = ["--request", ZOO / "text_classifier/large.request.pb", "--seconds", "0.1", "--json"]
-    kernels = json.loads(command("profile", model, *flags, "--html", tmp_path / "page.html").stdout)[
-        "kernels"
-    ]
+    report = json.loads(command("profile", model, *flags, "--html", tmp_path / "page.html").stdout)
+    kernels = report["kernels"]
+    # The batch runs in slices up to the first dense layer.
+    assert ["Reduce", "Linear"] in [[kernels[end]["name"] for end in edge] for edge in report["edges"]]
     browser = [
         "chromium",
         "--headless",

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use indexmap::{IndexMap, IndexSet};
 use ops::Work;
-use runtime::{Event, Recorder};
+use runtime::{Event, Recorder, Recording};
 use tensor::{DType, Result, Shape, Tensor};
 
 use crate::{Function, Model};
@@ -113,7 +113,7 @@ impl Function {
             });
             let timeline = Vec::from_iter(timeline);
             return Ok(Profile {
-                edges: edges(&recording.events, &timeline),
+                edges: edges(&recording, &timeline),
                 kernels: kernels.collect(),
                 timeline,
                 left_out: recording.left_out,
@@ -122,26 +122,35 @@ impl Function {
     }
 }
 
-fn edges(events: &[Event], timeline: &[Span]) -> Vec<[usize; 2]> {
-    let (mut writers, mut edges) = (BTreeMap::<usize, (usize, usize)>::new(), IndexSet::new());
-    for (Event { memory: [read, written], .. }, span) in events.iter().zip(timeline) {
-        let writer = |range: &Range<usize>| {
-            writers
-                .range(..=range.start)
-                .next_back()
-                .filter(|(_, (end, _))| range.start < *end)
-                .map(|(_, own)| own.1)
-        };
-        edges.extend(
-            read.iter()
-                .filter_map(writer)
-                .filter(|&kernel| kernel != span.kernel)
-                .map(|kernel| [kernel, span.kernel]),
-        );
-        for range in written.iter().filter(|range| !range.is_empty()) {
-            writers.extract_if(range.clone(), |_, _| true).for_each(drop);
-            writers.insert(range.start, (range.end, span.kernel));
+/// The kernel that last wrote each range of memory: by its start, its end and that kernel.
+#[derive(Default)]
+struct Writers(BTreeMap<usize, (usize, usize)>);
+
+impl Writers {
+    fn of(&self, range: &Range<usize>) -> Option<usize> {
+        let (_, &(end, kernel)) = self.0.range(..=range.start).next_back()?;
+        (range.start < end).then_some(kernel)
+    }
+
+    fn set(&mut self, range: &Range<usize>, kernel: Option<usize>) {
+        self.0.extract_if(range.clone(), |_, _| true).for_each(drop);
+        self.0.extend(kernel.filter(|_| !range.is_empty()).map(|kernel| (range.start, (range.end, kernel))));
+    }
+}
+
+fn edges(recording: &Recording, timeline: &[Span]) -> Vec<[usize; 2]> {
+    let (mut writers, mut edges, mut copies) =
+        (Writers::default(), IndexSet::new(), recording.copies.iter().peekable());
+    for (index, (Event { memory: [read, written], .. }, span)) in
+        recording.events.iter().zip(timeline).enumerate()
+    {
+        while let Some((_, [from, to])) = copies.next_if(|copy| copy.0 == index) {
+            writers.set(to, writers.of(from));
         }
+        let sources =
+            read.iter().filter_map(|range| writers.of(range)).filter(|&kernel| kernel != span.kernel);
+        edges.extend(sources.map(|kernel| [kernel, span.kernel]));
+        written.iter().for_each(|range| writers.set(range, Some(span.kernel)));
     }
     edges.into_iter().collect()
 }
@@ -153,12 +162,16 @@ fn summarize(events: &[&Event], time: Duration) -> KernelProfile {
     let size = |tensors: &[(DType, Shape)]| {
         tensors.iter().map(|(dtype, shape)| (dtype.size() * Work::elements(shape)) as u64).sum::<u64>()
     };
-    for Event { source, operands, results, .. } in events {
+    for Event { source, operands, results, memory: [read, written], .. } in events {
         let work =
             source.kernel.as_ref().and_then(|spec| ops::work(spec, &shapes(operands), &shapes(results)));
         let counted = if let Some(Work::Vector(count)) = work { count as u64 } else { 0 };
         operations += counted;
-        bytes += size(if counted > 0 { operands } else { results }) + size(results);
+        let is_inside = |own: &Range<usize>| read.iter().any(|whole| whole.contains(&own.start));
+        // A view moves nothing, unlike arithmetic that overwrites its operand.
+        if counted > 0 || !written.iter().all(is_inside) {
+            bytes += size(if counted > 0 { operands } else { results }) + size(results);
+        }
     }
     KernelProfile {
         name: last

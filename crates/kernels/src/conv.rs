@@ -47,6 +47,16 @@ impl Filter {
         self.input_channels == 1 && self.groups > 1
     }
 
+    /// A depthwise filter repeats its input for each output channel, however little of it the strides use.
+    pub fn check_room(&self, input_len: usize) -> tensor::Result<()> {
+        match self.output_channels / self.groups {
+            copies @ 2.. if self.is_depthwise() => {
+                crate::scratch::check_room(input_len.saturating_mul(copies))
+            }
+            _ => Ok(()),
+        }
+    }
+
     /// Whether the weights are packed as those of a plain product, which starts with the same panels.
     fn is_matrix(&self) -> bool {
         self.groups == 1 && self.kernel == [1; 3]

@@ -11,7 +11,7 @@ pub mod dct;
 pub mod gemm;
 mod isa;
 mod lanes;
-mod math;
+pub mod math;
 pub mod movement;
 pub mod packing;
 pub mod peak;

@@ -6,6 +6,7 @@
 
 mod coefficients;
 pub mod doubles;
+pub(crate) mod halves;
 #[cfg(test)]
 mod tests;
 
@@ -24,7 +25,7 @@ const LN_2_LOW: f32 = (std::f64::consts::LN_2 - LN_2_HIGH as f64) as f32;
 const TWO_TO_23: f32 = 8_388_608.0;
 
 /// `(isa, source, target, len)`. The two runs of `len` values must be valid, and the same or disjoint.
-pub type Function = unsafe fn(Isa, *const f32, *mut f32, usize);
+pub(crate) type Function = unsafe fn(Isa, *const f32, *mut f32, usize);
 
 /// Defines each function on [`Lanes`], and a [`Function`] of the same name in the module [`slices`].
 macro_rules! functions {
@@ -35,7 +36,7 @@ macro_rules! functions {
             fn $name<S: Vectors, const N: usize>($x: Lanes<S, N>) -> Lanes<S, N> $body
         )*
 
-        pub mod slices {
+        pub(crate) mod slices {
             use super::*;
 
             $(pub unsafe fn $name(isa: Isa, source: *const f32, target: *mut f32, len: usize) {

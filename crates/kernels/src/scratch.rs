@@ -3,10 +3,17 @@
 use std::cell::Cell;
 use std::thread::LocalKey;
 
+use tensor::{DType, Result, Tensor};
+
 const LINE: usize = 16;
 
 /// A larger buffer is freed after use: the work on it dwarfs the allocation.
 const MAX_KEPT: usize = 4 << 20;
+
+/// Refuses scratch that a tensor could not have either, for kernels whose need is not bounded by their operands.
+pub(crate) fn check_room(len: usize) -> Result<()> {
+    if len > MAX_KEPT { Tensor::zeros(DType::F32, &[len]).map(drop) } else { Ok(()) }
+}
 
 /// Lends `len` stale values that start on a cache line.
 pub(crate) fn with_scratch<R>(

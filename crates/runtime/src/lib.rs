@@ -21,7 +21,7 @@ pub use executable::{Executable, Interrupt};
 pub use frame::{Frame, Kernel};
 pub use machine::{MAX_CALL_DEPTH, is_true};
 pub use poison::{poison, poison_of};
-pub use recorder::{Event, Recorder};
+pub use recorder::{Event, Recorder, Recording};
 pub use resources::Resources;
 pub use scheduler::MAX_STREAMS;
 pub use variable::{Variable, Version};

@@ -19,6 +19,8 @@ pub struct Recorder(Mutex<Recording>);
 pub struct Recording {
     pub events: Vec<Event>,
     pub left_out: usize,
+    /// From where to where the machine itself copied a result, and after how many events.
+    pub copies: Vec<(usize, [Range<usize>; 2])>,
 }
 
 pub struct Event {
@@ -34,18 +36,28 @@ pub struct Event {
     pub memory: [Vec<Range<usize>>; 2],
 }
 
+fn addresses(bytes: &[u8]) -> Range<usize> {
+    bytes.as_ptr_range().start.addr()..bytes.as_ptr_range().end.addr()
+}
+
 impl Recorder {
     pub fn finish(self) -> Recording {
         self.0.into_inner().unwrap_or_else(PoisonError::into_inner)
     }
 
     #[cold]
+    pub(crate) fn copied(&self, from: &[u8], to: &[u8]) {
+        let mut recording = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        if let count @ ..MAX_EVENTS = recording.events.len() {
+            recording.copies.push((count, [from, to].map(addresses)));
+        }
+    }
+
+    #[cold]
     pub(crate) fn run(&self, kernel: &Kernel, frame: &mut Frame, source: &Arc<Source>) -> Result<()> {
         let describe = |tensor: &Tensor| (tensor.dtype(), Shape::from_slice(tensor.shape()));
         let operands = (0..frame.input_count()).map(|index| describe(frame.input(index))).collect();
-        let memory = |tensor: &Tensor| {
-            tensor.bytes().as_ptr_range().start.addr()..tensor.bytes().as_ptr_range().end.addr()
-        };
+        let memory = |tensor: &Tensor| addresses(tensor.bytes());
         let read = (0..frame.input_count()).map(|index| memory(frame.input(index))).collect();
         let (threads, start) = (frame.threads.count(), Instant::now());
         kernel.run(frame)?;

@@ -105,3 +105,20 @@ fn a_device_that_cannot_be_opened_is_not_replaced_by_the_cpu() {
         assert_refused(&format!("run {COLOURS} --input [[1,2,3]] --device {plugin}"), &[&plugin]);
     }
 }
+
+#[test]
+fn a_depthwise_filter_that_needs_too_much_room_is_refused() {
+    let scratch = Scratch::new();
+    let file = scratch.file(
+        "model.mlir",
+        r#"func.func @main(%x: tensor<f32>) -> tensor<*xf32> {
+           %dims = "tf.Const"() {value = dense<[1, 1024, 1024, 2]> : tensor<4xi32>} : () -> tensor<4xi32>
+           %image = "tf.Fill"(%dims, %x) : (tensor<4xi32>, tensor<f32>) -> tensor<*xf32>
+           %w = "tf.Const"() {value = dense<1.0> : tensor<1x1x2x16384xf32>} : () -> tensor<1x1x2x16384xf32>
+           %y = "tf.DepthwiseConv2dNative"(%image, %w) {strides = [1, 1024, 1024, 1], padding = "VALID"}
+               : (tensor<*xf32>, tensor<1x1x2x16384xf32>) -> tensor<*xf32>
+           return %y : tensor<*xf32>
+         }"#,
+    );
+    assert_refused(&format!("run {file} --input 1"), &["over the limit of 64 GiB"]);
+}

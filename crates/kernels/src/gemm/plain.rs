@@ -9,6 +9,7 @@ use tensor::{DType, Result, Tensor, bail, ensure};
 
 use super::Batched;
 use super::pack::ranges;
+use crate::isa::opaque;
 use crate::threads::SharedPointer;
 use crate::{Isa, Threads};
 
@@ -149,13 +150,18 @@ unsafe fn tile<T: Copy + Num, const PARTS: usize>(
 ) -> [[T; TILE_COLUMNS]; TILE_ROWS] {
     let mut sums = [[T::zero(); TILE_COLUMNS]; TILE_ROWS];
     for (step, line) in panel.iter().enumerate() {
-        for row in 0..TILE_ROWS {
-            // SAFETY: As the caller promises.
-            let factor = unsafe { *a.get_unchecked(starts[row] + step / PARTS * stride + step % PARTS) };
-            for column in 0..TILE_COLUMNS {
-                sums[row][column] = sums[row][column] + factor * line[column];
-            }
+        // Otherwise the compiler makes vectors along the steps or the rows, and gathers their lanes one by one.
+        let offset = opaque(step / PARTS * stride + step % PARTS);
+        macro_rules! rows {
+            ($($row:literal)*) => {$(
+                // SAFETY: As the caller promises.
+                let factor = unsafe { *a.get_unchecked(starts[$row] + offset) };
+                for column in 0..TILE_COLUMNS {
+                    sums[$row][column] = sums[$row][column] + factor * line[column];
+                }
+            )*};
         }
+        rows!(0 1 2 3);
     }
     sums
 }

@@ -131,11 +131,12 @@ fn packed_products_match_plain_loops() {
 #[test]
 fn batched_products_match_plain_loops() {
     let mut rng = Rng::with_seed(2);
-    for [rows, depth, columns] in shapes(&mut rng).repeat(2) {
+    let tiny = [[1, 2, 3], [4, 4, 4], [3, 3, 1], [8, 7, 16]].repeat(8);
+    for [rows, depth, columns] in [shapes(&mut rng).repeat(2), tiny].concat() {
         let sizes = if rows * depth * columns > 100_000 {
             [1, rng.usize(1..3)]
         } else {
-            [rng.usize(..4), rng.usize(1..5)]
+            [rng.usize(..if rows * depth * columns < 1000 { 40 } else { 4 }), rng.usize(1..5)]
         };
         let (a_strides, b_strides) =
             (random_strides(&mut rng, rows, depth), random_strides(&mut rng, depth, columns));

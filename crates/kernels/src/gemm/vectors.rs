@@ -1,4 +1,4 @@
-//! Products of one row each, as when one query attends to cached keys and values.
+//! Products of one row each, as when one query attends to cached keys and values, and batches of tiny matrices.
 //!
 //! One row does not repay blocking. Where their right operands are interleaved, as in a cache that grows along
 //! its first axis, several products advance together, so that memory is read in order.
@@ -23,6 +23,16 @@ fn are_many(shape: &Batched, count: usize) -> bool {
     count >= if shape.depth * shape.columns <= 1 << 16 { 2 } else { 32 }
 }
 
+fn are_tiny(shape: &Batched, count: usize) -> bool {
+    let &Batched { rows, depth, columns, b_strides, .. } = shape;
+    count >= GROUP * 2
+        && rows <= 8
+        && (2..=8).contains(&depth)
+        && columns <= 16
+        && b_strides[0] > 1
+        && b_strides[1] == 1
+}
+
 /// Whether [`multiply`] takes `count` products of this shape.
 pub(super) fn pays(shape: &Batched, count: usize) -> bool {
     let &Batched { rows, depth, columns, a_strides, b_strides, .. } = shape;
@@ -31,7 +41,7 @@ pub(super) fn pays(shape: &Batched, count: usize) -> bool {
         [_, 1] => columns >= 8 && depth > 0 && are_many(shape, count),
         _ => false,
     };
-    rows == 1 && a_strides[1] == 1 && suits
+    a_strides[1] == 1 && (rows == 1 && suits || are_tiny(shape, count))
 }
 
 /// # Safety
@@ -44,11 +54,12 @@ pub(super) unsafe fn multiply(
     [a, b]: [&[f32]; 2],
     out: &mut [f32],
 ) {
-    let &Batched { depth, columns, b_strides, .. } = shape;
+    let &Batched { rows, depth, columns, a_strides, b_strides, out_row_stride, .. } = shape;
     let (is_dots, out) = (b_strides[0] == 1, SharedPointer(out.as_mut_ptr()));
     let (lines, len, stride) =
         if is_dots { (columns, depth, b_strides[1]) } else { (depth, columns, b_strides[0]) };
-    let (group, turn) = if stride > len { (GROUP, LINES) } else { (1, lines) };
+    let group = if stride > len || are_tiny(shape, count) { GROUP } else { 1 };
+    let turn = if stride > len { LINES } else { lines };
     let run = |own: Range<usize>, lines: Range<usize>| {
         for products in ranges(own, group) {
             let mut offsets = [[0; 3]; GROUP];
@@ -57,16 +68,18 @@ pub(super) unsafe fn multiply(
                 .zip(products.clone())
                 .for_each(|(offsets, index)| *offsets = shape.offsets(index));
             vectorized!(isa, simd => for lines in ranges(lines.clone(), turn) {
-                for &[row, start, to] in &offsets[..products.len()] {
-                    let (row, start, out) = (a[row..].as_ptr(), b[start..].as_ptr(), out.get().wrapping_add(to));
-                    let product = Product { row, start, stride, len, out };
-                    // SAFETY: As the caller promised, and each output is in one range.
-                    unsafe { if is_dots { product.dots(simd, lines.clone()) } else { product.combine(simd, lines.clone()) } }
+                for &[first, start, to] in &offsets[..products.len()] {
+                    for index in 0..rows {
+                        let (row, out) = (a[first + index * a_strides[0]..].as_ptr(), out.get().wrapping_add(to + index * out_row_stride));
+                        let product = Product { row, start: b[start..].as_ptr(), stride, len, out };
+                        // SAFETY: As the caller promised, and each output is in one range.
+                        unsafe { if is_dots { product.dots(simd, lines.clone()) } else { product.combine(simd, lines.clone()) } }
+                    }
                 }
             });
         }
     };
-    let nanos = (depth * columns / 8).saturating_mul(count);
+    let nanos = (rows * depth * columns.max(8) / 8).saturating_mul(count);
     if !are_many(shape, count) {
         return threads.for_each_range(lines, nanos, |lines| run(0..count, lines));
     }

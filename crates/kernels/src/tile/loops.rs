@@ -2,12 +2,11 @@
 
 use std::slice;
 
-use half::slice::HalfFloatSliceExt;
 use num_traits::Zero;
-use tensor::{Bool, C64, C128, DType, bf16, dispatch, f16};
+use tensor::{Bool, C64, C128, DType, bf16, dispatch};
 
 use super::Operation::{self, *};
-use crate::math::doubles;
+use crate::math::{doubles, halves};
 use crate::{Isa, codes};
 
 /// `(isa, operands, target, len)`, which may fail with a reason. All point to `len` aligned elements of the
@@ -343,22 +342,8 @@ pub fn cast(from: DType, to: DType) -> Option<Loop> {
         (DType::U8, DType::I32) => each!(wide |a: u8| -> i32 { a.into() }),
         (DType::I32, DType::U8) => each!(wide |a: i32| -> u8 { a as u8 }),
         (DType::Bool, DType::F32) => each!(wide |a: Bool| -> f32 { u8::from(a.get()).into() }),
-        (DType::F16, DType::F32) => |_, [source, ..], target, len| {
-            // SAFETY: The contract of `Loop`.
-            unsafe {
-                slice::from_raw_parts(source.cast::<f16>(), len)
-                    .convert_to_f32_slice(slice::from_raw_parts_mut(target.cast(), len))
-            };
-            Ok(())
-        },
-        (DType::F32, DType::F16) => |_, [source, ..], target, len| {
-            // SAFETY: The contract of `Loop`.
-            unsafe {
-                slice::from_raw_parts_mut(target.cast::<f16>(), len)
-                    .convert_from_f32_slice(slice::from_raw_parts(source.cast(), len))
-            };
-            Ok(())
-        },
+        (DType::F16, DType::F32) => each!(wide |a: u16| -> f32 { halves::widen(a) }),
+        (DType::F32, DType::F16) => each!(wide |a: f32| -> u16 { halves::narrow(a) }),
         (DType::BF16, DType::F32) => each!(|a: u16| -> u32 { u32::from(a) << 16 }),
         (DType::F32, DType::BF16) => each!(|a: f32| -> bf16 { bf16::from_f32(a) }),
         (DType::C64, DType::F32) => each!(|a: C64| -> f32 { a.re }),

@@ -263,6 +263,7 @@ impl Primitive for PackedConvolve {
             let (x, weights) = (frame.input(0), convolver.weights(frame.input(1))?);
             let shape = self.shape(x.shape())?;
             let (window, x) = (self.sliding.window(x.shape(), &self.kernel)?, x.values()?);
+            convolver.filter.check_room(x.len())?;
             frame.finish(finisher.run(frame, &shape, 1, |epilogue, out| {
                 convolver.run(frame.threads, &window, x, weights, epilogue, out);
             })?)

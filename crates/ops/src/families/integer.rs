@@ -223,6 +223,7 @@ impl IntegerProduct {
             },
             None => Input { bytes: x.bytes(), is_signed: x.dtype().storage() == DType::I8, scalings: &fixed },
         };
+        quantized_filter.check_room(&window)?;
         let scratch =
             std::cell::RefCell::new(frame.allocate(DType::F32, &[quantized_filter.scratch_len(&window)])?);
         let run = |target: Target| {

@@ -255,12 +255,21 @@ impl Primitive for NeighborSum {
             let radius = self.radius.min(channels - 1);
             let nanos = x.len().saturating_mul(radius + 1) / 2;
             frame.threads.for_each_chunk(out.values_mut()?, channels, nanos, |first, chunk| {
-                for (sums, x) in chunk.chunks_exact_mut(channels).zip(x[first..].chunks_exact(channels)) {
-                    sums.copy_from_slice(x);
-                    for distance in 1..=radius {
-                        accumulate(sums, &x[distance..]);
-                        accumulate(&mut sums[distance..], x);
-                    }
+                // With zeros between them, many pixels are summed as one run.
+                let stride = channels + radius;
+                let pixels = (2048 / stride).clamp(1, chunk.len() / channels);
+                let (mut spaced, mut sums) =
+                    (vec![0.0; pixels * stride + 2 * radius], vec![0.0; pixels * stride]);
+                for (out, x) in chunk.chunks_mut(pixels * channels).zip(x[first..].chunks(pixels * channels))
+                {
+                    let places = spaced[radius..].chunks_exact_mut(stride);
+                    places
+                        .zip(x.chunks_exact(channels))
+                        .for_each(|(to, x)| to[..channels].copy_from_slice(x));
+                    sums.fill(0.0);
+                    (0..=2 * radius).for_each(|shift| accumulate(&mut sums, &spaced[shift..]));
+                    let results = out.chunks_exact_mut(channels).zip(sums.chunks_exact(stride));
+                    results.for_each(|(out, sums)| out.copy_from_slice(&sums[..channels]));
                 }
             });
             frame.finish(out)

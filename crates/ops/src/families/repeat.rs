@@ -7,6 +7,7 @@ use num_traits::AsPrimitive;
 use runtime::{Frame, Kernel};
 use tensor::{DType, Element, Result, Tensor, bail, dispatch, ensure, resolve_axis};
 
+use super::number::Number;
 use super::shape::Shape;
 use crate::framework::layout::{self, Strides, strides_of};
 use crate::framework::operand::{self, integer, integers, require_flat, require_rank, sizes};
@@ -189,10 +190,12 @@ impl Primitive for Range {
             let (start, delta, count) = progression::<T>([0, 1, 2].map(|index| frame.input(index)))?;
             let mut out = frame.allocate(dtype, &[count])?;
             frame.threads.for_each_chunk(out.values_mut::<T>()?, 64, count / 4, |first, values| {
-                for (index, value) in (first as i64..).zip(values) {
-                    // The product of two integers may overflow where the sum does not.
-                    *value = if dtype.is_float() { start + index as T * delta } else { index.wrapping_mul(delta.as_()).wrapping_add(start.as_()) as T };
+                if T::DTYPE.is_float() {
+                    return (first as i64..).zip(values).for_each(|(index, value)| *value = start + index as T * delta);
                 }
+                // The product of two integers may overflow where the sum does not.
+                let mut next = (first as i64).wrapping_mul(delta.as_()).wrapping_add(start.as_()) as T;
+                values.iter_mut().for_each(|value| (*value, next) = (next, next.plus(delta)));
             });
             frame.finish(out)
         })), _ => bail!(Unimplemented, "a range of {dtype} is not supported"))

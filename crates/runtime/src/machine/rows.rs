@@ -115,6 +115,7 @@ impl Slices<'_> {
         for (result, target) in results.into_iter().zip(targets) {
             ensure!(result.bytes().len() == target.len(), "a slice has another shape than was planned");
             target.copy_from_slice(result.bytes());
+            self.recorder.inspect(|recorder| recorder.copied(result.bytes(), target));
             context.recycler.get_mut().release(result);
         }
         Ok(())

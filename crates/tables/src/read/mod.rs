@@ -1,6 +1,7 @@
 //! Cuts files into chunks of rows. The cutting is quick and in order, and any thread may decode a chunk.
 
 mod csv;
+mod decimal;
 pub mod folder;
 mod json;
 mod lines;

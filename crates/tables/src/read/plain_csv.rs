@@ -6,8 +6,8 @@ use arrow_array::builder::StringBuilder;
 use arrow_array::{ArrayRef, Float32Array, RecordBatch};
 use arrow_schema::Schema;
 
-use super::Rows;
 use super::lines::Block;
+use super::{Rows, decimal};
 use crate::binding::Binding;
 
 enum Column {
@@ -38,8 +38,7 @@ pub fn decode(
     while !rest.is_empty() {
         for (index, column) in columns.iter_mut().enumerate() {
             let len = if let Column::Singles(values) = column {
-                let (value, len) =
-                    fast_float2::parse_partial::<f32, _>(rest).ok().filter(|parsed| parsed.0.is_finite())?;
+                let (value, len) = decimal::parse(rest)?;
                 values.push(value);
                 len
             } else {

@@ -9,8 +9,8 @@ use std::str::FromStr;
 
 use arrow_array::RecordBatch;
 use arrow_schema::SchemaRef;
-use parquet::arrow::ArrowWriter;
-use parquet::basic::Compression;
+use parquet::arrow::{ArrowSchemaConverter, ArrowWriter};
+use parquet::basic::{Compression, Type};
 use parquet::file::properties::{EnabledStatistics, WriterProperties};
 use tensor::{Error, Result, bail, error};
 
@@ -88,12 +88,19 @@ impl Encoder {
             file.write_all(&header.unwrap_or_default()).map_err(|cause| Error::io(path, cause))?;
             return Ok(Sink { path, to: To::Text(file) });
         }
-        // Scores rarely repeat, so a dictionary would only cost time.
-        let properties =
-            WriterProperties::builder().set_compression(Compression::SNAPPY).set_dictionary_enabled(false);
-        let properties = properties
+        // Scores rarely repeat, so a dictionary would only cost time, and so would compressing floats.
+        let properties = WriterProperties::builder()
+            .set_compression(Compression::SNAPPY)
+            .set_dictionary_enabled(false)
             .set_statistics_enabled(EnabledStatistics::Chunk)
-            .set_offset_index_disabled(true)
+            .set_offset_index_disabled(true);
+        let leaves =
+            ArrowSchemaConverter::new().convert(&self.schema).map_err(|cause| unwritten(path, cause))?;
+        let floats = leaves.columns().iter().filter(|leaf| leaf.physical_type() == Type::FLOAT);
+        let properties = floats
+            .fold(properties, |all, leaf| {
+                all.set_column_compression(leaf.path().clone(), Compression::UNCOMPRESSED)
+            })
             .build();
         let writer = ArrowWriter::try_new(file, self.schema.clone(), Some(properties))
             .map_err(|cause| unwritten(path, cause))?;

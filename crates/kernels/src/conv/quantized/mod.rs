@@ -20,13 +20,13 @@ pub use self::finish::{Addition, Rounding, Target};
 use super::{Filter, Patches};
 use crate::codes::{Scaling, sign_flip};
 use crate::gemm::grid::Grid;
-use crate::gemm::integers::Integers;
+use crate::gemm::integers::{Integers, LANE_ROWS};
 use crate::gemm::output::Output;
 use crate::gemm::pack::{Layout, ranges};
 use crate::gemm::product::{Blocking, Left, Product, Right};
 use crate::gemm::tile::{HEIGHT, panel_width};
 use crate::gemm::{Epilogue, Matrix};
-use crate::scratch::with_scratch;
+use crate::scratch::{check_room, with_scratch};
 use crate::window::{Window, volume};
 use crate::{Isa, Threads};
 
@@ -148,6 +148,13 @@ impl Quantized {
 
     fn is_matrix(&self, window: &Window) -> bool {
         window.is_pointwise() && self.filter.groups == 1
+    }
+
+    /// A depthwise filter lays out its lines with their padding, and some strides past their end.
+    pub fn check_room(&self, window: &Window) -> Result<()> {
+        let line = words::padded(window).input[2].saturating_add(window.stride[2].saturating_mul(LANE_ROWS));
+        let layers = window.kernel[1].div_ceil(self.integers.per_word());
+        check_room(volume(&[self.is_depthwise().into(), layers, line, self.filter.output_channels]))
     }
 
     /// The floats of room that [`Self::run`] needs.

@@ -198,6 +198,8 @@ impl Slices {
                 isa.run(
                     #[inline(always)]
                     || {
+                        // With a copy of its own, the compiler knows that no store changes it.
+                        let function = std::convert::identity(function);
                         for (out, &value) in out.iter_mut().zip(values) {
                             *out = function(value);
                         }

@@ -22,7 +22,7 @@ impl RaggedRange {
         &self,
         frame: &Frame,
         rows: usize,
-        steps: fn([T; 3]) -> Option<i64>,
+        steps: impl Fn([T; 3]) -> Option<i64>,
     ) -> Result<[Tensor; 2]> {
         let operands = [frame.input(0).values::<T>()?, frame.input(1).values()?, frame.input(2).values()?];
         let range = |row: usize| operands.map(|values| values[row.min(values.len() - 1)]);
@@ -36,7 +36,10 @@ impl RaggedRange {
             };
             Ok(length)
         };
-        let lengths = (0..rows).map(|row| length(range(row))).collect::<Result<Vec<_>>>()?;
+        let mut lengths = vec![0; rows];
+        for (row, slot) in lengths.iter_mut().enumerate() {
+            *slot = length(range(row))?;
+        }
         let splits = splits_of(frame, self.Tsplits, rows, &mut lengths.iter().copied())?;
         let Some(total) = lengths.iter().try_fold(0_i64, |total, &length| total.checked_add(length)) else {
             bail!("the ranges are too long in all");

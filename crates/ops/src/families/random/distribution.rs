@@ -3,7 +3,8 @@
 use std::fmt;
 use std::str::FromStr;
 
-use kernels::Threads;
+use kernels::math::doubles::exp;
+use kernels::{Isa, Threads};
 use num_traits::{AsPrimitive, Bounded};
 use runtime::Frame;
 use serde::{Deserialize, Serialize};
@@ -91,13 +92,16 @@ impl Distribution {
     pub(super) fn sample(
         self,
         frame: &Frame,
+        isa: Isa,
         dtype: DType,
         parameters: &[&Tensor],
         reserve: Reserve,
     ) -> Result<Tensor> {
         match self {
             Self::Shuffle => return shuffle(frame, parameters[0], reserve),
-            Self::Multinomial => return multinomial(frame, dtype, parameters[0], parameters[1], reserve),
+            Self::Multinomial => {
+                return multinomial(frame, isa, dtype, parameters[0], parameters[1], reserve);
+            }
             _ => {}
         }
         let mut out = frame.allocate(dtype, &sizes(require_rank(parameters[0], 1, "shape")?)?)?;
@@ -258,6 +262,7 @@ pub fn broadcast_position(mut position: usize, full: &[usize], shape: &[usize]) 
 /// The rows draw from one run of numbers, as in TensorFlow on one thread.
 fn multinomial(
     frame: &Frame,
+    isa: Isa,
     dtype: DType,
     logits: &Tensor,
     count: &Tensor,
@@ -275,10 +280,13 @@ fn multinomial(
     let mut bounds = doubles(logits)?;
     frame.threads.for_each_chunk(&mut bounds, classes, logits.len() * 8, |_, rows| {
         for row in rows.chunks_exact_mut(classes) {
-            let largest = row.iter().copied().filter(|logit| logit.is_finite()).fold(f64::MIN, f64::max);
-            row.iter_mut().fold(0.0, |total, logit| {
-                *logit = if logit.is_finite() { total + (*logit - largest).exp() } else { total };
-                *logit
+            isa.run(
+                #[inline(always)]
+                || weigh(row),
+            );
+            row.iter_mut().fold(0.0, |total, weight| {
+                *weight += total;
+                *weight
             });
         }
     });
@@ -290,6 +298,21 @@ fn multinomial(
         T => out.values_mut::<T>()?.iter_mut().zip(drawn).for_each(|(slot, class)| *slot = class as T),
         _ => bail!("output_dtype cannot be {dtype}"));
     Ok(out)
+}
+
+/// Turns logits into weights of at most 1, and of 0 where they are not finite.
+#[inline(always)]
+fn weigh(logits: &mut [f64]) {
+    // As integers in the same order, their maximum is vectorized.
+    let ordered = |bits: i64| bits ^ ((bits >> 63) as u64 >> 1) as i64;
+    let mut largest = i64::MIN;
+    for logit in &*logits {
+        largest = largest.max(ordered(if logit.is_finite() { *logit } else { f64::MIN }.to_bits() as i64));
+    }
+    let largest = f64::from_bits(ordered(largest) as u64);
+    for logit in logits {
+        *logit = if logit.is_finite() { exp(*logit - largest) } else { 0.0 };
+    }
 }
 
 fn shuffle(frame: &Frame, value: &Tensor, reserve: Reserve) -> Result<Tensor> {

@@ -82,11 +82,11 @@ impl Primitive for Draw {
 
     fn bind(self, cx: &Bind) -> Result<Kernel> {
         check_parameter_count(self.distribution, cx.operand_types.len())?;
-        let stream = Stream::new(self.seed, self.seed2, &self.stream, cx.resources);
+        let (stream, isa) = (Stream::new(self.seed, self.seed2, &self.stream, cx.resources), cx.isa);
         Ok(Kernel::new(move |frame| {
             let parameters = frame.inputs(0..frame.input_count());
             let samples =
-                self.distribution.sample(frame, self.dtype, &parameters, &|count| stream.reserve(count));
+                self.distribution.sample(frame, isa, self.dtype, &parameters, &|count| stream.reserve(count));
             drop(parameters);
             frame.finish(samples?)
         }))
@@ -118,10 +118,11 @@ impl Primitive for Sample {
 
     fn bind(self, cx: &Bind) -> Result<Kernel> {
         check_parameter_count(self.distribution, cx.operand_types.len() - 3)?;
+        let isa = cx.isa;
         Ok(Kernel::new(move |frame| {
             let philox = generator(frame.input(0), frame.input(1), frame.input(2))?;
             let parameters = frame.inputs(3..frame.input_count());
-            let samples = self.distribution.sample(frame, self.dtype, &parameters, &|_| Ok(philox));
+            let samples = self.distribution.sample(frame, isa, self.dtype, &parameters, &|_| Ok(philox));
             drop(parameters);
             frame.finish(samples?)
         }))

@@ -3,6 +3,7 @@
 //! The inverse functions follow Kahan's "Branch Cuts for Complex Elementary Functions". Those of
 //! `num_complex` cancel for small and for large operands, and overflow early.
 
+use kernels::math::doubles;
 use tensor::C128;
 
 use super::map::{Function, truncated};
@@ -63,6 +64,13 @@ fn sqrt(z: C128) -> C128 {
 
 fn exp(z: C128) -> C128 {
     if z.im == 0.0 { C128::new(z.re.exp(), z.im) } else { z.exp() }
+}
+
+#[inline(always)]
+pub fn quick_exp(z: C128) -> C128 {
+    let is_usual = (z.re.abs() < 700.0) & (z.im.abs() < doubles::MAX_ANGLE.into());
+    let (size, (sin, cos)) = (if is_usual { doubles::exp(z.re) } else { f64::NAN }, doubles::sin_cos(z.im));
+    C128::new(size * cos, size * sin)
 }
 
 fn expm1(z: C128) -> C128 {

@@ -2,6 +2,7 @@
 
 use std::f64::consts::{PI, TAU};
 
+use kernels::math::doubles;
 use libm::lgamma;
 
 pub const EULER: f64 = 0.577_215_664_901_532_9;
@@ -60,21 +61,53 @@ fn continued_fraction(first: f64, term: impl Fn(u32) -> (f64, f64)) -> f64 {
     value
 }
 
-pub fn digamma(mut x: f64) -> f64 {
-    if x <= 0.0 {
-        return if x == x.floor() { f64::NAN } else { digamma(1.0 - x) - PI / (PI * (x - x.round())).tan() };
+/// Stirling's series serve `x + SHIFT`. Up to `MAX_SHIFTED`, the product of the steps there is finite.
+const SHIFT: u32 = 10;
+const MAX_SHIFTED: f64 = 1e25;
+
+/// `x (x + 1) ... (x + SHIFT - 1)`, and its derivative.
+#[inline(always)]
+fn rising(x: f64) -> (f64, f64) {
+    let (mut product, mut slope) = (x, 1.0);
+    for step in 1..SHIFT {
+        (product, slope) = (product * (x + f64::from(step)), slope * (x + f64::from(step)) + product);
     }
-    // The reciprocals are summed as one fraction, which saves dividing.
-    let (mut over, mut under) = (0.0, 1.0);
-    while x < 10.0 {
-        (over, under, x) = (over * x + under, under * x, x + 1.0);
+    (product, slope)
+}
+
+/// The sum of `B(n) / (divisor(n) y^n)` for even `n`.
+#[inline(always)]
+fn stirling(y: f64, divisor: impl Fn(f64) -> f64) -> f64 {
+    let (inverse_square, mut sum) = ((y * y).recip(), 0.0);
+    for k in (0..BERNOULLI.len()).rev() {
+        sum = (sum + BERNOULLI[k] / divisor((2 * k + 2) as f64)) * inverse_square;
     }
-    let skipped = over / under;
-    let inverse_square = (x * x).recip();
-    let tail = (0..BERNOULLI.len())
-        .rev()
-        .fold(0.0, |sum, k| (sum + BERNOULLI[k] / (2 * k + 2) as f64) * inverse_square);
-    x.ln() - 0.5 / x - tail - skipped
+    sum
+}
+
+/// NaN also near the roots, where the terms cancel.
+#[inline(always)]
+pub fn quick_lgamma(x: f64) -> f64 {
+    let y = x + f64::from(SHIFT);
+    let tail = y * stirling(y, |n| n * (n - 1.0));
+    let value = (y - 0.5) * doubles::log(y) - y + tail - doubles::log(rising(x).0 / TAU.sqrt());
+    if (x > 1e-300) & (x < MAX_SHIFTED) & (value.abs() > 0.02) { value } else { f64::NAN }
+}
+
+#[inline(always)]
+pub fn quick_digamma(x: f64) -> f64 {
+    let (y, (product, slope)) = (x + f64::from(SHIFT), rising(x));
+    let value = doubles::log(y) - 0.5 / y - stirling(y, |n| n) - slope / product;
+    if (x > 0.0) & (x < MAX_SHIFTED) { value } else { f64::NAN }
+}
+
+pub fn digamma(x: f64) -> f64 {
+    match x {
+        ..=0.0 if x == x.floor() => f64::NAN,
+        ..=0.0 => digamma(1.0 - x) - PI / (PI * (x - x.round())).tan(),
+        MAX_SHIFTED.. => x.ln(),
+        _ => quick_digamma(x),
+    }
 }
 
 pub fn polygamma(order: f64, x: f64) -> f64 {

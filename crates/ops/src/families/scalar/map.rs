@@ -2,9 +2,10 @@
 
 use std::cmp::Ordering;
 
+use kernels::Isa;
 use runtime::{Frame, Kernel};
 use smallvec::SmallVec;
-use tensor::{DType, Element, Result, Shape, Tensor, bail, bf16, ensure, f16};
+use tensor::{C128, DType, Element, Result, Shape, Tensor, bail, bf16, ensure, f16};
 
 use super::{bessel, complex, gamma, integrals};
 use crate::families::repeat::broadcast;
@@ -12,6 +13,24 @@ use crate::{Bind, Dim, Dims, Extent, Fact, Primitive};
 
 /// A function of up to three operands, which ignores the rest.
 pub type Function<T> = fn([T; 3]) -> T;
+
+/// A form of a function of one operand that is vectorized. It gives NaN where the plain one must step in.
+type Quick<T> = fn(Isa, &[T], &mut [T]);
+
+macro_rules! quick {
+    ($function:path) => {
+        |isa, operands, out| {
+            isa.run(
+                #[inline(always)]
+                || {
+                    for (slot, &x) in out.iter_mut().zip(operands) {
+                        *slot = $function(x);
+                    }
+                },
+            )
+        }
+    };
+}
 
 op! {
     /// A function of `float64`, `complex128` or `int64` operands, with NumPy's broadcasting.
@@ -28,10 +47,17 @@ impl Primitive for MapElements {
     fn bind(self, cx: &Bind) -> Result<Kernel> {
         let (name, types) = (self.function.as_str(), cx.operand_types);
         ensure!((1..=3).contains(&types.len()), "{name} cannot have {} operands", types.len());
+        let is_unary = types.len() == 1;
+        let quick_real: Option<Quick<f64>> = match name {
+            "lgamma" if is_unary => Some(quick!(gamma::quick_lgamma)),
+            "digamma" if is_unary => Some(quick!(gamma::quick_digamma)),
+            _ => None,
+        };
+        let quick_complex = (name == "exp" && is_unary).then_some::<Quick<C128>>(quick!(complex::quick_exp));
         let kernel = match types[0] {
-            DType::F64 => real(name).map(|function| kernel(cx, function, 40)),
-            DType::C128 => complex::function(name).map(|function| kernel(cx, function, 40)),
-            DType::I64 => integer(name).map(|function| kernel(cx, function, 2)),
+            DType::F64 => real(name).map(|function| kernel(cx, function, quick_real, 40)),
+            DType::C128 => complex::function(name).map(|function| kernel(cx, function, quick_complex, 40)),
+            DType::I64 => integer(name).map(|function| kernel(cx, function, None, 2)),
             _ => None,
         };
         let Some(kernel) = kernel else { bail!("{name} does not take {}", types[0]) };
@@ -40,7 +66,12 @@ impl Primitive for MapElements {
 }
 
 /// `nanos` is the rough time for one element.
-fn kernel<T: Element>(&Bind { isa, .. }: &Bind, function: Function<T>, nanos: usize) -> Kernel {
+fn kernel<T: Element + PartialEq>(
+    &Bind { isa, .. }: &Bind,
+    function: Function<T>,
+    quick: Option<Quick<T>>,
+    nanos: usize,
+) -> Kernel {
     Kernel::new(move |frame: &mut Frame| {
         let inputs = frame.inputs(0..frame.input_count());
         let shape =
@@ -52,7 +83,11 @@ fn kernel<T: Element>(&Bind { isa, .. }: &Bind, function: Function<T>, nanos: us
         let values = |index: usize| inputs.get(index).unwrap_or(&inputs[0]).values::<T>();
         let (operands, nanos) = ([values(0)?, values(1)?, values(2)?], out.len() * nanos);
         frame.threads.for_each_chunk(out.values_mut()?, 1, nanos, |first, out| {
-            for (index, slot) in (first..).zip(out) {
+            if let Some(quick) = quick {
+                quick(isa, &operands[0][first..], out);
+            }
+            #[expect(clippy::eq_op, reason = "it finds NaN in any type")]
+            for (index, slot) in (first..).zip(out).filter(|(_, slot)| quick.is_none() || **slot != **slot) {
                 *slot = function(operands.map(|values| values[index.min(values.len() - 1)]));
             }
         });

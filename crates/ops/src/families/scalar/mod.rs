@@ -1,4 +1,4 @@
-//! Elementwise functions that have no vector code: special, complex and bit functions.
+//! Elementwise functions that are no steps of tile programs: special, complex and bit functions.
 
 mod bessel;
 mod complex;

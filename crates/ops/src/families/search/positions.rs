@@ -20,17 +20,17 @@ op! {
 fn write_coordinates(flags: &[u8], shape: &[usize], out: &mut [i64]) {
     let Some((&columns, outer)) = shape.split_last().filter(|_| !out.is_empty()) else { return };
     let mut prefix: SmallVec<[i64; 4]> = smallvec![0; outer.len()];
-    let mut next = 0;
+    let (mut count, rank) = (0, shape.len());
     for row in flags.chunks_exact(columns) {
         // Every column is written and only those that are set are kept, since a branch would be mispredicted.
-        let first = next;
+        let first = count;
         for (column, &flag) in (0..).zip(row) {
-            let Some(slot) = out.get_mut(next + outer.len()) else { break };
+            let Some(slot) = out.get_mut(count * rank + outer.len()) else { break };
             *slot = column;
-            next += usize::from(flag != 0) * shape.len();
+            count += usize::from(flag != 0);
         }
         for (axis, &coordinate) in prefix.iter().enumerate() {
-            (first + axis..next).step_by(shape.len()).for_each(|at| out[at] = coordinate);
+            (first..count).for_each(|entry| out[entry * rank + axis] = coordinate);
         }
         for (coordinate, &size) in prefix.iter_mut().zip(outer).rev() {
             *coordinate += 1;

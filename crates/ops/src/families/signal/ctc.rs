@@ -38,11 +38,11 @@ impl<'a> Sequences<'a> {
         let mut step = vec![0.0; self.classes];
         for time in 0..self.lengths[sequence].max(0) as usize {
             let start = (time * self.lengths.len() + sequence) * self.classes;
-            match (self.logits.values::<f32>(), self.logits.values::<f64>()) {
-                (Ok(logits), _) => {
-                    step.iter_mut().zip(&logits[start..]).for_each(|(wide, &x)| *wide = x.into())
-                }
-                (_, logits) => step.copy_from_slice(&logits.unwrap_or_default()[start..][..self.classes]),
+            if self.logits.dtype() == DType::F32 {
+                let logits: &[f32] = &bytemuck::cast_slice(self.logits.bytes())[start..];
+                step.iter_mut().zip(logits).for_each(|(wide, &x)| *wide = x.into());
+            } else {
+                step.copy_from_slice(&bytemuck::cast_slice(self.logits.bytes())[start..][..self.classes]);
             }
             visit(&mut step);
         }

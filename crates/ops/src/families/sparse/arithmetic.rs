@@ -5,7 +5,7 @@ use kernels::tile::Operation;
 use runtime::{Frame, Kernel};
 use tensor::{C64, C128, DType, Result, Tensor, bail, dispatch, ensure};
 
-use super::view::{Sparse, index_rows, position_in, rank_of, set_sparse};
+use super::view::{Sparse, position_in, rank_of, set_sparse};
 use crate::families::accumulate::{Combiner, Route, Sources};
 use crate::families::contraction::MatMul;
 use crate::families::number::Number;
@@ -25,6 +25,11 @@ struct Union {
     values: [Tensor; 2],
 }
 
+/// Where each entry of one side goes in their union.
+fn moves(entries: &[[Option<usize>; 2]], side: usize) -> impl Iterator<Item = (usize, usize)> {
+    entries.iter().enumerate().filter_map(move |(at, entry)| Some((at, entry[side]?)))
+}
+
 impl Union {
     fn of(frame: &Frame, a: &Sparse, b: &Sparse) -> Result<Self> {
         ensure!(
@@ -33,15 +38,22 @@ impl Union {
             &*a.shape,
             &*b.shape
         );
-        let entries: Vec<_> = merged([a.count(), b.count()], |i, j| a.index(i).cmp(b.index(j))).collect();
-        let indices = index_rows(frame, entries.len(), a.rank(), |at, index| match entries[at] {
-            [Some(entry), _] => index.copy_from_slice(a.index(entry)),
-            [_, entry] => index.copy_from_slice(b.index(entry.unwrap_or_default())),
-        })?;
+        let (rank, mut entries) = (a.rank(), Vec::with_capacity(a.count() + b.count()));
+        let [a_index, b_index] =
+            [&a.indices[..], &b.indices[..]].map(|all| move |entry: usize| &all[entry * rank..][..rank]);
+        entries.extend(merged([a.count(), b.count()], |i, j| a_index(i).cmp(b_index(j))));
+        let mut indices = frame.allocate(DType::I64, &[entries.len(), rank])?;
+        for (side, own) in [a, b].into_iter().enumerate() {
+            move_rows(
+                indices.bytes_mut(),
+                bytemuck::cast_slice(&own.indices),
+                rank * 8,
+                moves(&entries, side),
+            );
+        }
         let spread = |side: usize, values: &Tensor| -> Result<Tensor> {
             let mut out = zeros(frame, values.dtype(), &[entries.len()])?;
-            let moves = entries.iter().enumerate().filter_map(|(at, entry)| Some((at, entry[side]?)));
-            move_rows(out.bytes_mut(), values.bytes(), values.dtype().size(), moves);
+            move_rows(out.bytes_mut(), values.bytes(), values.dtype().size(), moves(&entries, side));
             Ok(out)
         };
         Ok(Self { values: [spread(0, a.values)?, spread(1, b.values)?], entries, indices })

@@ -48,7 +48,11 @@ impl Primitive for SparseToDense {
             Ok([over_filler(frame, &dims_of(&shape)?, values, filler, &mut |out, source| {
                 let (mut previous, shape) = (None, &shape[..]);
                 for entry in 0..count {
-                    let position = position_in(index(entry), shape)?;
+                    // Most are matrices, for which this unrolls.
+                    let position = match (index(entry), shape) {
+                        (index @ [_, _], shape @ [_, _]) => position_in(index, shape)?,
+                        (index, shape) => position_in(index, shape)?,
+                    };
                     if self.validate_indices && previous.replace(position) >= Some(position) {
                         check_follows(index(entry - 1), index(entry))?;
                     }
