@@ -36,7 +36,7 @@ pub struct Args {
     fetch: Vec<String>,
     #[command(flatten)]
     reading: Reading,
-    /// The rows of one call [default: up to 512]
+    /// The rows of one call [default: up to 512, or 2048 of a few floats]
     #[arg(long, value_name = "N")]
     batch: Option<NonZeroUsize>,
     /// Where the files' names do not tell it

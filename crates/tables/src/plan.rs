@@ -12,6 +12,8 @@ use crate::binding::{Binding, Guess, has_batch, row_len};
 use crate::{of_arrow, outputs};
 
 const MAX_ROWS: usize = 512;
+/// Rows of a few numbers go in larger batches, up to so many values, or cutting up their columns would cost more than the model.
+const FEW_VALUES: usize = 1 << 16;
 /// A call's inputs have about so many values at most.
 const MAX_VALUES: usize = 1 << 21;
 
@@ -60,9 +62,13 @@ impl Plan {
         let takes_batches =
             inputs.iter().filter(|spec| spec.default.is_none()).chain(function.outputs()).all(is_open);
         let values: usize = inputs.iter().filter_map(row_len).sum();
-        let rows = settings.batch.unwrap_or((MAX_VALUES / values.max(1)).min(MAX_ROWS)).max(1);
-        let rows = if takes_batches && !has_state { rows } else { 1 };
         let parses = inputs.iter().any(|spec| spec.dtype == Some(DType::String));
+        let are_floats =
+            inputs.iter().all(|spec| spec.dtype.is_some_and(DType::is_float) && row_len(spec).is_some());
+        let most =
+            if are_floats { (FEW_VALUES / values.max(1)).clamp(MAX_ROWS, 4 * MAX_ROWS) } else { MAX_ROWS };
+        let rows = settings.batch.unwrap_or((MAX_VALUES / values.max(1)).min(most)).max(1);
+        let rows = if takes_batches && !has_state { rows } else { 1 };
         let features = if parses { function.example_features()? } else { Vec::new() };
         Ok(Self { function, settings, features, outputs, rows, has_state })
     }

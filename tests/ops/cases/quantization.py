@@ -48,6 +48,7 @@ def fake(draw):
     for bits, narrow in ((8, False), (4, True), (16, False)):
         width = {"num_bits": bits, "narrow_range": narrow}
         yield op("FakeQuantWithMinMaxArgs", inputs=x, min=-0.125, max=63.625, **width)
+        yield op("FakeQuantWithMinMaxArgsGradient", gradients=x + 9, inputs=x, min=-0.5, max=1.25, **width)
         yield op("FakeQuantWithMinMaxVars", inputs=x, **ends("{}"), **width)
         yield op(
             "FakeQuantWithMinMaxVarsPerChannel", inputs=x, **ends("{}", [-1, 0, 0.5], [2, 0, 3]), **width

@@ -328,9 +328,12 @@ impl Convolver {
     }
 }
 
+/// Declares ops with a convolution's attributes, each with its default format and the function that builds it.
 macro_rules! convolutions {
-    ($($name:ident: $format:literal, depthwise = $depthwise:literal;)*) => {formulas! {$(
-        $name(input: T, filter: T) -> (output: T)
+    ($(
+        $name:ident($($operand:ident: $type:ident),*): $format:literal, $build:ident, depthwise = $depthwise:literal;
+    )*) => {formulas! {$(
+        $name($($operand: $type),*) -> (output: T)
             attrs {
                 strides: Vec<usize>,
                 padding: String,
@@ -342,15 +345,17 @@ macro_rules! convolutions {
             let $name { strides, padding, explicit_paddings, data_format, dilations } = op;
             let dilations = Some(&dilations[..]);
             let spelled = Spelled { data_format, strides, dilations, padding, explicit_paddings };
-            convolve(b, &spelled, [input, filter], $depthwise)
+            $build(b, &spelled, [$($operand),*], $depthwise)
         };
     )*}};
 }
 
+pub(super) use convolutions;
+
 convolutions! {
-    Conv2D: "NHWC", depthwise = false;
-    Conv3D: "NDHWC", depthwise = false;
-    DepthwiseConv2dNative: "NHWC", depthwise = true;
+    Conv2D(input: T, filter: T): "NHWC", convolve, depthwise = false;
+    Conv3D(input: T, filter: T): "NDHWC", convolve, depthwise = false;
+    DepthwiseConv2dNative(input: T, filter: T): "NHWC", convolve, depthwise = true;
 }
 
 formulas! {

@@ -12,12 +12,12 @@ use super::normalization::OtherAxes;
 use super::number::Real;
 use super::reduction::Sum;
 use super::shape::Conform;
-use super::slice::StridedSlice;
+use super::slice::{StridedSlice, op_with_masks};
 use super::sliding::{channel_axis, require_gradient_shape};
 use super::wide::{accumulate, dispatch_wide, in_wide_type};
 use crate::framework::layout::{self, strides_of};
 use crate::framework::operand::{Integers, integer, integer_tensor, integers, require_rank, sizes};
-use crate::{Bind, Builder, Extent, Fact, Primitive};
+use crate::{Bind, Builder, Declaration, Extent, Fact, Primitive};
 
 /// The gradient times the slope at `at`, which must have the same shape.
 fn chain(
@@ -159,17 +159,9 @@ impl Primitive for FoldMargins {
     }
 }
 
-op! {
-    primitive tf.StridedSliceGrad(shape: Index, begin: Index, end: Index, strides: Index, dy: T)
-        -> (output: T);
-    attrs {
-        begin_mask: i64 = 0,
-        end_mask: i64 = 0,
-        ellipsis_mask: i64 = 0,
-        new_axis_mask: i64 = 0,
-        shrink_axis_mask: i64 = 0,
-    }
-}
+op_with_masks!([
+    primitive tf.StridedSliceGrad(shape: Index, begin: Index, end: Index, strides: Index, dy: T) -> (output: T)
+]);
 
 impl Primitive for StridedSliceGrad {
     fn infer(&self, operands: &[&Fact], results: &mut [Fact]) -> Option<()> {
@@ -177,8 +169,7 @@ impl Primitive for StridedSliceGrad {
     }
 
     fn bind(self, &Bind { isa, .. }: &Bind) -> Result<Kernel> {
-        let Self { begin_mask, end_mask, ellipsis_mask, new_axis_mask, shrink_axis_mask } = self;
-        let slice = StridedSlice { begin_mask, end_mask, ellipsis_mask, new_axis_mask, shrink_axis_mask };
+        let slice = StridedSlice::read(&self.write())?;
         Ok(Kernel::new(move |frame| {
             let (whole, gradient) = (sizes(require_rank(frame.input(0), 1, "shape")?)?, frame.input(4));
             let mut out = frame.allocate_like(gradient, &whole)?;

@@ -248,7 +248,7 @@ impl Primitive for NeighborSum {
         results[0].set_shape(operands[0].shape.clone()?)
     }
 
-    fn bind(self, _: &Bind) -> Result<Kernel> {
+    fn bind(self, &Bind { isa, .. }: &Bind) -> Result<Kernel> {
         Ok(Kernel::new(move |frame| {
             let (shape, x) = (frame.input(0).shape(), frame.input(0).values::<f32>()?);
             let (mut out, channels) = (frame.allocate(DType::F32, shape)?, channels_of(shape)?.max(1));
@@ -267,7 +267,12 @@ impl Primitive for NeighborSum {
                         .zip(x.chunks_exact(channels))
                         .for_each(|(to, x)| to[..channels].copy_from_slice(x));
                     sums.fill(0.0);
-                    (0..=2 * radius).for_each(|shift| accumulate(&mut sums, &spaced[shift..]));
+                    for shift in 0..=2 * radius {
+                        isa.run(
+                            #[inline(always)]
+                            || accumulate(&mut sums, &spaced[shift..]),
+                        );
+                    }
                     let results = out.chunks_exact_mut(channels).zip(sums.chunks_exact(stride));
                     results.for_each(|(out, sums)| out.copy_from_slice(&sums[..channels]));
                 }

@@ -21,10 +21,15 @@ pub(super) fn patches(frame: &Frame, window: &Window, x: &Tensor) -> Result<Tens
     let nanos = bytes.len() / 16 + pixels * taps * 2;
     frame.threads.for_each_chunk(bytes, taps * run, nanos, |first, chunk| {
         for (pixel, patch) in (first / (taps * run)..).zip(chunk.chunks_exact_mut(taps * run)) {
-            patch.fill(0);
+            let mut done = 0;
             for_each_tap(window, pixel, |tap, source| {
+                if done < tap * run {
+                    patch[done..tap * run].fill(0);
+                }
                 patch[tap * run..][..run].copy_from_slice(&x[source * run..][..run]);
+                done = (tap + 1) * run;
             });
+            patch[done..].fill(0);
         }
     });
     Ok(out)

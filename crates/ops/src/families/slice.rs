@@ -11,17 +11,29 @@ use crate::framework::operand::{integer, integers, require_flat, require_rank};
 use crate::framework::rows;
 use crate::{Bind, Dim, Dims, Extent, Fact, Primitive};
 
-op! {
-    /// NumPy's `x[1, 2:5, ..., None]`. Bit `i` of each mask applies to entry `i` of the three vectors.
-    primitive tf.StridedSlice(input: T, begin: Index, end: Index, strides: Index) -> (output: T);
-    attrs {
-        begin_mask: i64 = 0,
-        end_mask: i64 = 0,
-        ellipsis_mask: i64 = 0,
-        new_axis_mask: i64 = 0,
-        shrink_axis_mask: i64 = 0,
-    }
+/// As `op!`, with the attributes of a strided slice.
+macro_rules! op_with_masks {
+    ([$($declaration:tt)*] $($effects:tt)*) => {
+        op! {
+            $($declaration)*;
+            attrs {
+                begin_mask: i64 = 0,
+                end_mask: i64 = 0,
+                ellipsis_mask: i64 = 0,
+                new_axis_mask: i64 = 0,
+                shrink_axis_mask: i64 = 0,
+            }
+            $($effects)*
+        }
+    };
 }
+
+pub(super) use op_with_masks;
+
+op_with_masks!([
+    /// NumPy's `x[1, 2:5, ..., None]`. Bit `i` of each mask applies to entry `i` of the three vectors.
+    primitive tf.StridedSlice(input: T, begin: Index, end: Index, strides: Index) -> (output: T)
+]);
 
 /// What a strided slice does with an axis. The numbers are entries of its vectors.
 #[derive(Clone, Copy)]

@@ -15,7 +15,7 @@ use runtime::{Frame, Kernel};
 use tensor::{DType, Element, Result, Shape, Tensor, bail, dispatch, ensure};
 
 use super::contraction;
-use super::convolution::{Convolve, convolve_unpacked, output_shape};
+use super::convolution::{Convolve, convolutions, convolve_unpacked, output_shape};
 use super::patches::patches;
 use super::product::Packable;
 use super::sliding::{
@@ -404,35 +404,18 @@ fn for_filter(b: &mut Builder, spelled: &Spelled, operands: [Value; 3], depthwis
     b.widened(&images, |b, wide| b.op(op, &[wide[0], wide[1], sizes]))
 }
 
-macro_rules! gradients {
-    ($(
-        $name:ident($first:ident: $first_type:ident, $second:ident: $second_type:ident):
-            $format:literal, $build:ident, depthwise = $depthwise:literal;
-    )*) => {formulas! {$(
-        $name($first: $first_type, $second: $second_type, out_backprop: T) -> (output: T)
-            attrs {
-                strides: Vec<usize>,
-                padding: String,
-                explicit_paddings: Vec<usize> = Vec::new(),
-                data_format: String = $format.into(),
-                dilations: Vec<usize> = vec![1; $format.len()],
-            }
-            hints { use_cudnn_on_gpu } = |op, b| {
-            let $name { strides, padding, explicit_paddings, data_format, dilations } = op;
-            let dilations = Some(&dilations[..]);
-            let spelled = Spelled { data_format, strides, dilations, padding, explicit_paddings };
-            $build(b, &spelled, [$first, $second, out_backprop], $depthwise)
-        };
-    )*}};
-}
-
-gradients! {
-    Conv2DBackpropInput(input_sizes: int32, filter: T): "NHWC", for_input, depthwise = false;
-    Conv3DBackpropInputV2(input_sizes: Tshape, filter: T): "NDHWC", for_input, depthwise = false;
-    DepthwiseConv2dNativeBackpropInput(input_sizes: int32, filter: T): "NHWC", for_input, depthwise = true;
-    Conv2DBackpropFilter(input: T, filter_sizes: int32): "NHWC", for_filter, depthwise = false;
-    Conv3DBackpropFilterV2(input: T, filter_sizes: int32): "NDHWC", for_filter, depthwise = false;
-    DepthwiseConv2dNativeBackpropFilter(input: T, filter_sizes: int32): "NHWC", for_filter, depthwise = true;
+convolutions! {
+    Conv2DBackpropInput(input_sizes: int32, filter: T, out_backprop: T): "NHWC", for_input, depthwise = false;
+    Conv3DBackpropInputV2(input_sizes: Tshape, filter: T, out_backprop: T):
+        "NDHWC", for_input, depthwise = false;
+    DepthwiseConv2dNativeBackpropInput(input_sizes: int32, filter: T, out_backprop: T):
+        "NHWC", for_input, depthwise = true;
+    Conv2DBackpropFilter(input: T, filter_sizes: int32, out_backprop: T):
+        "NHWC", for_filter, depthwise = false;
+    Conv3DBackpropFilterV2(input: T, filter_sizes: int32, out_backprop: T):
+        "NDHWC", for_filter, depthwise = false;
+    DepthwiseConv2dNativeBackpropFilter(input: T, filter_sizes: int32, out_backprop: T):
+        "NHWC", for_filter, depthwise = true;
 }
 
 family! {

@@ -87,9 +87,10 @@ macro_rules! op {
     };
 }
 
-/// Lists the ops of a file.
+/// Lists the ops of a file, or those of each file in a folder.
 macro_rules! family {
-    ($($op:ident),* $(,)?) => {
+    ($($file:ident: $($op:ident),+;)+) => { family!($($($file::$op),+),+); };
+    ($($op:ty),* $(,)?) => {
         pub(crate) const OPS: &[$crate::OpDef] = &[$(<$op as $crate::Declaration>::DEF),*];
         pub(crate) const KERNELS: &[Option<$crate::framework::primitive::KernelDef>] =
             &[$(<$op as $crate::Declaration>::KERNEL),*];

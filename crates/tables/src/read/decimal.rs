@@ -1,8 +1,8 @@
 //! Short decimals, read without the branches on sign and length that a general parser mispredicts.
 
 const BYTES: u128 = u128::MAX / 255;
-const POWERS: [f64; 16] =
-    [1e0, 1e1, 1e2, 1e3, 1e4, 1e5, 1e6, 1e7, 1e8, 1e9, 1e10, 1e11, 1e12, 1e13, 1e14, 1e15];
+const PLACES: [f64; 16] =
+    [1e0, 1e-1, 1e-2, 1e-3, 1e-4, 1e-5, 1e-6, 1e-7, 1e-8, 1e-9, 1e-10, 1e-11, 1e-12, 1e-13, 1e-14, 1e-15];
 
 /// The finite number that `text` starts with, and its length.
 #[inline]
@@ -28,9 +28,9 @@ fn short(text: &[u8]) -> Option<(f32, usize)> {
     let whole = (1 << (8 * point)) - 1;
     let aligned = (digits & whole | digits >> 8 & !whole) << (8 * (16 - count));
     let number = eight_digits(aligned as u64) * 100_000_000 + eight_digits((aligned >> 64) as u64);
-    // Both are exact, so the quotient is rounded once. Only if that made it a tie can the second rounding go wrong.
-    let wide = number as i64 as f64 / POWERS[count - point];
-    let is_tie = wide.to_bits() & ((1 << 29) - 1) == 1 << 28;
+    // The product is off by two of its last places at most, which can change the `f32` only beside a tie.
+    let wide = number as i64 as f64 * PLACES[count - point];
+    let is_tie = wide.to_bits().wrapping_sub((1 << 28) - 4) & ((1 << 29) - 1) <= 8;
     (!is_tie).then_some((f32::from_bits((wide as f32).to_bits() | (sign as u32) << 31), sign + end))
 }
 

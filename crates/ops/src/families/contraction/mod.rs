@@ -372,4 +372,7 @@ impl Composite for Einsum {
     }
 }
 
-family!(Contract, Attend, Linear, MatMul, BatchMatMul, BatchMatMulV2, BatchMatMulV3, Einsum);
+family! {
+    self: Contract, Linear, MatMul, BatchMatMul, BatchMatMulV2, BatchMatMulV3, Einsum;
+    attention: Attend;
+}

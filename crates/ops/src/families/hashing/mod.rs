@@ -4,7 +4,6 @@ mod cross;
 pub mod fingerprint;
 
 pub use cross::SparseCross;
-use cross::{RaggedCross, SparseCrossHashed, SparseCrossV2};
 use fingerprint::{fingerprint, keyed, murmur};
 use num_traits::AsPrimitive;
 use runtime::Kernel;
@@ -141,6 +140,6 @@ impl Primitive for Bucketize {
 }
 
 family! {
-    StringToHashBucket, StringToHashBucketFast, StringToHashBucketStrong, Fingerprint, Bucketize, RaggedCross,
-    SparseCross, SparseCrossHashed, SparseCrossV2,
+    self: StringToHashBucket, StringToHashBucketFast, StringToHashBucketStrong, Fingerprint, Bucketize;
+    cross: RaggedCross, SparseCross, SparseCrossHashed, SparseCrossV2;
 }

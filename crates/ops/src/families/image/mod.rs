@@ -8,20 +8,9 @@ mod filter;
 mod resize;
 mod warp;
 
-use colour::{AdjustContrastv2, AdjustHue, AdjustSaturation, HSVToRGB, RGBToHSV, Recolour};
-use decode::{
-    DecodeAndCropJpeg, DecodeBmp, DecodeGif, DecodeImage, DecodeJpeg, DecodePng, DecodeWebP, ExtractJpegShape,
-};
-use draw::{DrawBoundingBoxes, DrawBoundingBoxesV2, Outline};
-use encode::{EncodeJpeg, EncodeJpegVariableQuality, EncodePng};
-use filter::{FilterResize, ResizeArea, ResizeBicubic, ScaleAndTranslate};
-use resize::{Bilinear, CropAndResize, Crops, ResizeNearestNeighbor};
 pub(super) use resize::{Grid, ResizeBilinear, Tap};
 use runtime::Frame;
 use tensor::{DType, Result, Tensor, bail, ensure, error};
-use warp::{
-    ExtractGlimpse, ExtractGlimpseV2, Glimpse, ImageProjectiveTransformV2, ImageProjectiveTransformV3,
-};
 
 use crate::framework::operand::sizes;
 use crate::{Dim, Extent, Fact};
@@ -70,9 +59,12 @@ fn image_dims(channels: usize) -> [Dim; 3] {
 }
 
 family! {
-    AdjustContrastv2, AdjustHue, AdjustSaturation, HSVToRGB, RGBToHSV, Recolour, DecodeAndCropJpeg, DecodeBmp,
-    DecodeGif, DecodeImage, DecodeJpeg, DecodePng, DecodeWebP, ExtractJpegShape, DrawBoundingBoxes,
-    DrawBoundingBoxesV2, Outline, EncodeJpeg, EncodeJpegVariableQuality, EncodePng, FilterResize, ResizeArea,
-    ResizeBicubic, ScaleAndTranslate, Bilinear, CropAndResize, Crops, ResizeBilinear, ResizeNearestNeighbor,
-    ExtractGlimpse, ExtractGlimpseV2, Glimpse, ImageProjectiveTransformV2, ImageProjectiveTransformV3,
+    colour: AdjustContrastv2, AdjustHue, AdjustSaturation, HSVToRGB, RGBToHSV, Recolour;
+    decode: DecodeAndCropJpeg, DecodeBmp, DecodeGif, DecodeImage, DecodeJpeg, DecodePng, DecodeWebP,
+        ExtractJpegShape;
+    draw: DrawBoundingBoxes, DrawBoundingBoxesV2, Outline;
+    encode: EncodeJpeg, EncodeJpegVariableQuality, EncodePng;
+    filter: FilterResize, ResizeArea, ResizeBicubic, ScaleAndTranslate;
+    resize: Bilinear, CropAndResize, Crops, ResizeBilinear, ResizeNearestNeighbor;
+    warp: ExtractGlimpse, ExtractGlimpseV2, Glimpse, ImageProjectiveTransformV2, ImageProjectiveTransformV3;
 }

@@ -21,7 +21,10 @@ pub use solvers::{
 };
 
 family! {
-    BandedTriangularSolve, TridiagonalMatMul, TridiagonalSolve, Cross, Cholesky, Eig, Lu, Qr, SelfAdjointEigV2,
-    Svd, MatrixLogarithm, MatrixSquareRoot, LogMatrixDeterminant, MatrixDeterminant,
-    MatrixInverse, MatrixSolve, MatrixSolveLs, MatrixTriangularSolve, RotateVectors,
+    banded: BandedTriangularSolve, TridiagonalMatMul, TridiagonalSolve;
+    cross: Cross, RotateVectors;
+    decompositions: Cholesky, Eig, Lu, Qr, SelfAdjointEigV2, Svd;
+    schur: MatrixLogarithm, MatrixSquareRoot;
+    solvers: LogMatrixDeterminant, MatrixDeterminant, MatrixInverse, MatrixSolve, MatrixSolveLs,
+        MatrixTriangularSolve;
 }

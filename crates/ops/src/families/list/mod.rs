@@ -15,29 +15,11 @@ mod write;
 use tensor::{DType, PartialShape, Result, Tensor, ensure, error};
 
 pub use self::algebra::{AddVariants, ZeroVariants};
-use self::array::{
-    TensorArrayCloseV3, TensorArrayConcatV3, TensorArrayGatherV3, TensorArraySizeV3, TensorArraySplitV3,
-};
 pub use self::array::{TensorArrayReadV3, TensorArrayScatterV3, TensorArrayV3, TensorArrayWriteV3};
-use self::composite::{CompositeTensorVariantFromComponents, CompositeTensorVariantToComponents};
-use self::items::Items;
-use self::map::{
-    EmptyTensorMap, TensorMapErase, TensorMapHasKey, TensorMapInsert, TensorMapLookup, TensorMapSize,
-    TensorMapStackKeys,
-};
-use self::optional::{OptionalFromValue, OptionalGetValue, OptionalHasValue, OptionalNone};
-use self::read::{
-    TensorListConcat, TensorListConcatV2, TensorListElementShape, TensorListGather, TensorListLength,
-    TensorListPopBack,
-};
 pub use self::read::{TensorListGetItem, TensorListStack};
-use self::stack::{StackCloseV2, StackPopV2, StackPushV2, StackV2};
-use self::write::{
-    EmptyTensorList, TensorListConcatLists, TensorListPushBack, TensorListPushBackBatch, TensorListResize,
-    TensorListScatter, TensorListScatterIntoExistingList, TensorListScatterV2, TensorListSplit,
-};
 pub use self::write::{TensorListFromTensor, TensorListReserve, TensorListSetItem};
 use crate::framework::operand::{integer, integers, require_flat, require_rank};
+use items::Items;
 
 #[derive(Clone)]
 struct TensorList {
@@ -129,14 +111,17 @@ fn unsigned(value: i64, name: &str) -> Result<usize> {
 }
 
 family! {
-    EmptyTensorList, TensorListReserve, TensorListFromTensor, TensorListScatter, TensorListScatterV2,
-    TensorListScatterIntoExistingList, TensorListSplit, TensorListSetItem, TensorListPushBack,
-    TensorListPushBackBatch, TensorListResize, TensorListConcatLists, TensorListLength, TensorListElementShape,
-    TensorListGetItem, TensorListPopBack, TensorListStack, TensorListGather, TensorListConcat,
-    TensorListConcatV2, AddVariants, ZeroVariants, OptionalFromValue, OptionalNone, OptionalHasValue,
-    OptionalGetValue, TensorArrayV3, TensorArrayWriteV3, TensorArrayScatterV3, TensorArraySplitV3,
-    TensorArrayReadV3, TensorArrayGatherV3, TensorArrayConcatV3, TensorArraySizeV3, TensorArrayCloseV3, StackV2,
-    StackPushV2, StackPopV2, StackCloseV2, EmptyTensorMap, TensorMapErase, TensorMapHasKey, TensorMapInsert,
-    TensorMapLookup, TensorMapSize, TensorMapStackKeys, CompositeTensorVariantFromComponents,
-    CompositeTensorVariantToComponents,
+    algebra: AddVariants, ZeroVariants;
+    array: TensorArrayV3, TensorArrayWriteV3, TensorArrayScatterV3, TensorArraySplitV3, TensorArrayReadV3,
+        TensorArrayGatherV3, TensorArrayConcatV3, TensorArraySizeV3, TensorArrayCloseV3;
+    composite: CompositeTensorVariantFromComponents, CompositeTensorVariantToComponents;
+    map: EmptyTensorMap, TensorMapErase, TensorMapHasKey, TensorMapInsert, TensorMapLookup, TensorMapSize,
+        TensorMapStackKeys;
+    optional: OptionalFromValue, OptionalNone, OptionalHasValue, OptionalGetValue;
+    read: TensorListLength, TensorListElementShape, TensorListGetItem, TensorListPopBack, TensorListStack,
+        TensorListGather, TensorListConcat, TensorListConcatV2;
+    stack: StackV2, StackPushV2, StackPopV2, StackCloseV2;
+    write: EmptyTensorList, TensorListReserve, TensorListFromTensor, TensorListScatter, TensorListScatterV2,
+        TensorListScatterIntoExistingList, TensorListSplit, TensorListSetItem, TensorListPushBack,
+        TensorListPushBackBatch, TensorListResize, TensorListConcatLists;
 }

@@ -10,20 +10,14 @@ mod message;
 pub(super) mod parser;
 mod wire;
 
-use binary::{
-    DecodeBase64, DecodeCompressed, DecodePaddedRaw, DecodeRaw, EncodeBase64, ParseTensor, SerializeTensor,
-};
-use example::{
-    ParseExample, ParseExampleV2, ParseSequenceExample, ParseSequenceExampleV2, ParseSingleExample,
-    ParseSingleSequenceExample,
-};
 pub use features::{Layout, ParseFeatures};
-use fields::{DecodeCSV, StringToNumber};
-use message::{DecodeJSONExample, DecodeProtoV2, EncodeProto};
 
 family! {
-    DecodeBase64, DecodeCompressed, DecodePaddedRaw, DecodeRaw, EncodeBase64, ParseTensor, SerializeTensor,
-    ParseExample, ParseExampleV2, ParseSequenceExample, ParseSequenceExampleV2, ParseSingleExample,
-    ParseSingleSequenceExample, ParseFeatures, DecodeCSV, StringToNumber, DecodeJSONExample, DecodeProtoV2,
-    EncodeProto,
+    binary: DecodeBase64, DecodeCompressed, DecodePaddedRaw, DecodeRaw, EncodeBase64, ParseTensor,
+        SerializeTensor;
+    example: ParseExample, ParseExampleV2, ParseSequenceExample, ParseSequenceExampleV2, ParseSingleExample,
+        ParseSingleSequenceExample;
+    features: ParseFeatures;
+    fields: DecodeCSV, StringToNumber;
+    message: DecodeJSONExample, DecodeProtoV2, EncodeProto;
 }

@@ -20,6 +20,17 @@ formulas! {
         let ends = [op.min, op.max].map(|end| b.constant(Tensor::scalar(end)));
         Nudge { bits: op.num_bits, narrow: op.narrow_range }.round(b, inputs, ends, To::Mul)
     };
+    /// The gradient passes where the input was not clamped.
+    FakeQuantWithMinMaxArgsGradient(gradients: float32, inputs: float32) -> (backprops: float32)
+        attrs { min: f32 = -6.0, max: f32 = 6.0, num_bits: usize = 8, narrow_range: bool = false } = |op, b| {
+        ensure!(op.min < op.max, "min must be under max, got {} and {}", op.min, op.max);
+        let ends = [op.min, op.max].map(|end| b.constant(Tensor::scalar(end)));
+        let ends = b.op_results(Nudge { bits: op.num_bits, narrow: op.narrow_range }, &ends)?;
+        let within = [b.apply(To::GreaterEqual, &[inputs, ends[0]])?, b.apply(To::LessEqual, &[inputs, ends[1]])?];
+        let is_within = b.apply(To::And, &within)?;
+        let factors = [b.op(Conform::same(), &[gradients, inputs])?, b.cast(is_within, DType::F32)?];
+        b.apply(To::Mul, &factors)
+    };
     FakeQuantWithMinMaxVars(inputs: float32, min: float32, max: float32) -> (outputs: float32)
         attrs { num_bits: usize = 8, narrow_range: bool = false } = |op, b| {
         let [min, max] = [min, max].map(|end| b.op(EnsureShape { shape: PartialShape::known(&[]) }, &[end]));

@@ -30,20 +30,7 @@ mod layers;
 mod range;
 pub mod uniform;
 
-use arithmetic::{
-    QuantizedAdd, QuantizedBiasAdd, QuantizedConcat, QuantizedMul, QuantizedRelu, QuantizedRelu6,
-    QuantizedReshape, Recode,
-};
 pub use convert::Bitcast;
-use convert::{Dequantize, QuantizeDownAndShrinkRange, QuantizeV2, RequantizationRange, Requantize};
-use fake::{
-    FakeQuantWithMinMaxArgs, FakeQuantWithMinMaxVars, FakeQuantWithMinMaxVarsPerChannel, Nudge,
-    QuantizeAndDequantize, QuantizeAndDequantizeV2, QuantizeAndDequantizeV3, QuantizeAndDequantizeV4, Snap,
-};
-use layers::{
-    QuantizedAvgPool, QuantizedBatchNormWithGlobalNormalization, QuantizedConv2D, QuantizedInstanceNorm,
-    QuantizedMatMul, QuantizedMaxPool, QuantizedResizeBilinear,
-};
 
 use crate::{Dims, Fact};
 
@@ -53,10 +40,12 @@ fn first_shape<T>(_: &T, operands: &[&Fact]) -> Option<Dims> {
 }
 
 family! {
-    Recode, QuantizedAdd, QuantizedBiasAdd, QuantizedConcat, QuantizedMul, QuantizedRelu, QuantizedRelu6,
-    QuantizedReshape, Bitcast, Dequantize, QuantizeDownAndShrinkRange, QuantizeV2, RequantizationRange,
-    Requantize, FakeQuantWithMinMaxArgs, FakeQuantWithMinMaxVars, FakeQuantWithMinMaxVarsPerChannel, Nudge,
-    QuantizeAndDequantize, QuantizeAndDequantizeV2, QuantizeAndDequantizeV3, QuantizeAndDequantizeV4, Snap,
-    QuantizedAvgPool, QuantizedBatchNormWithGlobalNormalization, QuantizedConv2D, QuantizedInstanceNorm,
-    QuantizedMatMul, QuantizedMaxPool, QuantizedResizeBilinear,
+    arithmetic: Recode, QuantizedAdd, QuantizedBiasAdd, QuantizedConcat, QuantizedMul, QuantizedRelu,
+        QuantizedRelu6, QuantizedReshape;
+    convert: Bitcast, Dequantize, QuantizeDownAndShrinkRange, QuantizeV2, RequantizationRange, Requantize;
+    fake: FakeQuantWithMinMaxArgs, FakeQuantWithMinMaxArgsGradient, FakeQuantWithMinMaxVars,
+        FakeQuantWithMinMaxVarsPerChannel, Nudge, QuantizeAndDequantize, QuantizeAndDequantizeV2,
+        QuantizeAndDequantizeV3, QuantizeAndDequantizeV4, Snap;
+    layers: QuantizedAvgPool, QuantizedBatchNormWithGlobalNormalization, QuantizedConv2D,
+        QuantizedInstanceNorm, QuantizedMatMul, QuantizedMaxPool, QuantizedResizeBilinear;
 }

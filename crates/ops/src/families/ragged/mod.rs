@@ -62,6 +62,7 @@ fn uniform_splits(frame: &Frame, dtype: DType, shape: &[usize]) -> Result<Vec<Te
 }
 
 family! {
-    RaggedGather, RaggedRange, RaggedTensorToSparse, RaggedTensorToTensor, RaggedTensorFromVariant,
-    RaggedTensorToVariant, RaggedTensorToVariantGradient,
+    build: RaggedGather, RaggedRange;
+    convert: RaggedTensorToSparse, RaggedTensorToTensor;
+    variant: RaggedTensorFromVariant, RaggedTensorToVariant, RaggedTensorToVariantGradient;
 }

@@ -14,16 +14,12 @@ use runtime::{Kernel, Resources};
 use smallvec::smallvec;
 use tensor::{DType, Result, Tensor, bail, ensure, error};
 
-use self::distribution::Distribution;
-use self::generator::{
-    RngReadAndSkip, RngSkip, StatefulRandomBinomial, StatefulStandardNormalV2, StatefulTruncatedNormal,
-    StatefulUniform, StatefulUniformFullInt, StatefulUniformInt,
-};
-use self::philox::Philox;
 use super::join::ConcatV2;
 use super::shape::Shape;
 use crate::framework::operand::{integer, integers, require_rank};
 use crate::{Bind, Builder, Composite, Dim, Extent, Fact, Primitive, Values};
+use distribution::Distribution;
+use philox::Philox;
 
 /// The attribute that names the sequence of a seeded op, so that all of a model's plans continue the same one.
 pub const STREAM: &str = "_stream";
@@ -295,14 +291,14 @@ impl Composite for NonDeterministicInts {
 }
 
 family! {
-    Draw, Sample, StatelessRandomGetKeyCounter, StatelessRandomGetKeyCounterAlg, StatelessRandomGetAlg,
-    RandomUniform, RandomStandardNormal, TruncatedNormal, RandomUniformInt, RandomGamma, RandomPoisson,
-    RandomPoissonV2, Multinomial, RandomShuffle, StatelessRandomUniform, StatelessRandomUniformV2,
-    StatelessRandomNormal, StatelessRandomNormalV2, StatelessTruncatedNormal, StatelessTruncatedNormalV2,
-    StatelessRandomUniformFullInt, StatelessRandomUniformFullIntV2, StatelessRandomUniformInt,
-    StatelessRandomUniformIntV2, StatelessRandomGammaV2, StatelessRandomGammaV3, StatelessRandomPoisson,
-    StatelessRandomBinomial, StatelessMultinomial, StatelessShuffle, NonDeterministicInts, RngReadAndSkip,
-    RngSkip, StatefulUniform, StatefulStandardNormalV2, StatefulTruncatedNormal, StatefulUniformFullInt,
-    StatefulUniformInt, StatefulRandomBinomial, ParameterizedTruncatedNormal,
-    StatelessParameterizedTruncatedNormal,
+    self: Draw, Sample, StatelessRandomGetKeyCounter, StatelessRandomGetKeyCounterAlg, StatelessRandomGetAlg,
+        RandomUniform, RandomStandardNormal, TruncatedNormal, RandomUniformInt, RandomGamma, RandomPoisson,
+        RandomPoissonV2, Multinomial, RandomShuffle, StatelessRandomUniform, StatelessRandomUniformV2,
+        StatelessRandomNormal, StatelessRandomNormalV2, StatelessTruncatedNormal, StatelessTruncatedNormalV2,
+        StatelessRandomUniformFullInt, StatelessRandomUniformFullIntV2, StatelessRandomUniformInt,
+        StatelessRandomUniformIntV2, StatelessRandomGammaV2, StatelessRandomGammaV3, StatelessRandomPoisson,
+        StatelessRandomBinomial, StatelessMultinomial, StatelessShuffle, NonDeterministicInts,
+        ParameterizedTruncatedNormal, StatelessParameterizedTruncatedNormal;
+    generator: RngReadAndSkip, RngSkip, StatefulUniform, StatefulStandardNormalV2, StatefulTruncatedNormal,
+        StatefulUniformFullInt, StatefulUniformInt, StatefulRandomBinomial;
 }

@@ -9,12 +9,6 @@ use ir::Value;
 use kernels::tile::Operation as To;
 use tensor::{DType, Result, Tensor};
 
-use self::block::{BlockLSTM, BlockLSTMV2, GRUBlockCell, LSTMBlockCell};
-use self::cudnn::{CudnnRNN, CudnnRNNV2, CudnnRNNV3};
-use self::parameters::{
-    CudnnRNNCanonicalToParams, CudnnRNNCanonicalToParamsV2, CudnnRNNParamsSize, CudnnRNNParamsToCanonical,
-    CudnnRNNParamsToCanonicalV2,
-};
 use super::gather::GatherV2;
 use super::join::{ConcatV2, Pack};
 use super::list::{
@@ -106,7 +100,8 @@ impl Scan {
 }
 
 family! {
-    LSTMBlockCell, BlockLSTM, BlockLSTMV2, GRUBlockCell, CudnnRNN, CudnnRNNV2, CudnnRNNV3, CudnnRNNParamsSize,
-    CudnnRNNCanonicalToParams, CudnnRNNCanonicalToParamsV2, CudnnRNNParamsToCanonical,
-    CudnnRNNParamsToCanonicalV2,
+    block: LSTMBlockCell, BlockLSTM, BlockLSTMV2, GRUBlockCell;
+    cudnn: CudnnRNN, CudnnRNNV2, CudnnRNNV3;
+    parameters: CudnnRNNParamsSize, CudnnRNNCanonicalToParams, CudnnRNNCanonicalToParamsV2,
+        CudnnRNNParamsToCanonical, CudnnRNNParamsToCanonicalV2;
 }

@@ -135,8 +135,9 @@ impl Composite for AccumulateNV2 {
 }
 
 family! {
-    MapElements, Lgamma, Digamma, Erfinv, Ndtri, BesselI0, BesselI0e, BesselI1, BesselI1e, BesselJ0, BesselJ1,
-    BesselK0, BesselK0e, BesselK1, BesselK1e, BesselY0, BesselY1, Dawsn, Expint, FresnelCos, FresnelSin, Spence,
-    Polygamma, Igamma, Igammac, Zeta, Betainc, NextAfter, LeftShift, RightShift, PopulationCount, TruncateDiv,
-    ApproximateEqual, AccumulateNV2,
+    self: Lgamma, Digamma, Erfinv, Ndtri, BesselI0, BesselI0e, BesselI1, BesselI1e, BesselJ0, BesselJ1,
+        BesselK0, BesselK0e, BesselK1, BesselK1e, BesselY0, BesselY1, Dawsn, Expint, FresnelCos, FresnelSin,
+        Spence, Polygamma, Igamma, Igammac, Zeta, Betainc, NextAfter, LeftShift, RightShift, PopulationCount,
+        TruncateDiv, ApproximateEqual, AccumulateNV2;
+    map: MapElements;
 }

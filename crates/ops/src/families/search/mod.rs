@@ -11,14 +11,16 @@ mod unique;
 
 pub use best_columns::BestColumns;
 pub(super) use keys::{Key, keys_of};
-use neighbors::NearestNeighbors;
 pub use partition::{DynamicPartition, DynamicStitch, ParallelDynamicStitch};
 pub use positions::{InvertPermutation, LowerBound, SearchSorted, UpperBound, Where};
 pub use top_k::{ApproxTopK, InTopK, InTopKV2, NthElement, TopK, TopKV2};
 pub use unique::{Distinct, ListDiff, Unique, UniqueV2, UniqueWithCounts, UniqueWithCountsV2};
 
 family! {
-    DynamicPartition, DynamicStitch, ParallelDynamicStitch, InvertPermutation, LowerBound, SearchSorted,
-    UpperBound, Where, ApproxTopK, InTopK, InTopKV2, NthElement, TopK, TopKV2, Distinct, ListDiff, Unique,
-    UniqueV2, UniqueWithCounts, UniqueWithCountsV2, NearestNeighbors, BestColumns,
+    best_columns: BestColumns;
+    neighbors: NearestNeighbors;
+    partition: DynamicPartition, DynamicStitch, ParallelDynamicStitch;
+    positions: InvertPermutation, LowerBound, SearchSorted, UpperBound, Where;
+    top_k: ApproxTopK, InTopK, InTopKV2, NthElement, TopK, TopKV2;
+    unique: Distinct, ListDiff, Unique, UniqueV2, UniqueWithCounts, UniqueWithCountsV2;
 }

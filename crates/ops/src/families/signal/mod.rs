@@ -11,11 +11,6 @@ pub use fourier::Fourier;
 use std::collections::VecDeque;
 use std::sync::{Arc, Mutex, PoisonError};
 
-use audio::{AudioSpectrogram, DecodeWav, EncodeWav, Mfcc};
-use ctc::{CTCBeamSearchDecoder, CTCGreedyDecoder};
-use ctc_loss::CTCLoss;
-use fourier::{FFT, FFT2D, FFT3D, IFFT, IFFT2D, IFFT3D, IRFFT, IRFFT2D, IRFFT3D, RFFT, RFFT2D, RFFT3D};
-
 /// The last few tables that a kernel has made for the sizes that it met.
 struct Recent<K, V>(Mutex<VecDeque<(K, Arc<V>)>>);
 
@@ -40,6 +35,8 @@ impl<K: Copy + PartialEq, V> Recent<K, V> {
 }
 
 family! {
-    AudioSpectrogram, DecodeWav, EncodeWav, Mfcc, CTCBeamSearchDecoder, CTCGreedyDecoder, CTCLoss, FFT, FFT2D,
-    FFT3D, Fourier, IFFT, IFFT2D, IFFT3D, IRFFT, IRFFT2D, IRFFT3D, RFFT, RFFT2D, RFFT3D,
+    audio: AudioSpectrogram, DecodeWav, EncodeWav, Mfcc;
+    ctc: CTCBeamSearchDecoder, CTCGreedyDecoder;
+    ctc_loss: CTCLoss;
+    fourier: FFT, FFT2D, FFT3D, Fourier, IFFT, IFFT2D, IFFT3D, IRFFT, IRFFT2D, IRFFT3D, RFFT, RFFT2D, RFFT3D;
 }

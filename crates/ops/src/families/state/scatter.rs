@@ -12,7 +12,7 @@ use tensor::{Bool, C64, C128, DType, Element, Result, Tensor, bail, dispatch, en
 
 use super::variables::{procedures, variable};
 use crate::families::repeat::Fill;
-use crate::families::slice::StridedSlice;
+use crate::families::slice::{StridedSlice, op_with_masks};
 use crate::framework::layout::{self, Strides, strides_of};
 use crate::framework::operand::{integers, zero};
 use crate::{AttributeValue, Bind, Builder, Declaration, Fact, Primitive, Values};
@@ -294,21 +294,11 @@ fn assign_slice(frame: &Frame, isa: Isa, slice: &StridedSlice, target: &mut Tens
     Ok(())
 }
 
-/// Declares an op that has the attributes of a strided slice.
 macro_rules! slice_update {
     ($behavior:ident $dialect:ident . $name:ident($first:ident: $type:tt) -> $outputs:tt, $effects:ident) => {
-        op! {
-            $behavior $dialect.$name($first: $type, begin: Index, end: Index, strides: Index, value: T)
-                -> $outputs;
-            attrs {
-                begin_mask: i64 = 0,
-                end_mask: i64 = 0,
-                ellipsis_mask: i64 = 0,
-                new_axis_mask: i64 = 0,
-                shrink_axis_mask: i64 = 0,
-            }
-            effects: $effects;
-        }
+        op_with_masks!([
+            $behavior $dialect.$name($first: $type, begin: Index, end: Index, strides: Index, value: T) -> $outputs
+        ] effects: $effects;);
     };
 }
 

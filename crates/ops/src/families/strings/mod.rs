@@ -13,20 +13,17 @@ mod split;
 mod transform;
 mod unicode;
 
-use self::regex::{RegexFullMatch, RegexReplace, StaticRegexFullMatch, StaticRegexReplace};
-use compare::{Comparable, OnStrings};
 pub use format::AsString;
-use format::StringFormat;
-use join::{ReduceJoin, StringJoin, UnsortedSegmentJoin};
-use ngrams::StringNGrams;
-use script::UnicodeScript;
 pub use split::{StringSplit, StringSplitV2};
-use transform::{StringLength, StringLower, StringStrip, StringUpper, Substr};
-use unicode::{UnicodeDecode, UnicodeDecodeWithOffsets, UnicodeEncode, UnicodeTranscode};
 
 family! {
-    Comparable, OnStrings, AsString, StringFormat, ReduceJoin, StringJoin, UnsortedSegmentJoin, StringNGrams,
-    RegexFullMatch, RegexReplace, StaticRegexFullMatch, StaticRegexReplace, UnicodeScript, StringSplit,
-    StringSplitV2, StringLength, StringLower, StringStrip, StringUpper, Substr, UnicodeDecode,
-    UnicodeDecodeWithOffsets, UnicodeEncode, UnicodeTranscode,
+    compare: Comparable, OnStrings;
+    format: AsString, StringFormat;
+    join: ReduceJoin, StringJoin, UnsortedSegmentJoin;
+    ngrams: StringNGrams;
+    regex: RegexFullMatch, RegexReplace, StaticRegexFullMatch, StaticRegexReplace;
+    script: UnicodeScript;
+    split: StringSplit, StringSplitV2;
+    transform: StringLength, StringLower, StringStrip, StringUpper, Substr;
+    unicode: UnicodeDecode, UnicodeDecodeWithOffsets, UnicodeEncode, UnicodeTranscode;
 }

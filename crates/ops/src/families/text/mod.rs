@@ -10,24 +10,14 @@ mod trie;
 mod trim;
 mod wordpiece;
 
-use fast_bert::{FastBertNormalize, FastWordpieceDetokenize, FastWordpieceTokenizeWithOffsets};
-use normalize::{CaseFoldUTF8, FindSourceOffsets, NormalizeUTF8, NormalizeUTF8WithOffsetsMap};
-use sentencepiece::{
-    SentencepieceDetokenizeOp, SentencepieceIdToStringOp, SentencepieceOp, SentencepieceStringToIdOp,
-    SentencepieceTokenizeOp, SentencepieceTokenizeWithOffsetsOp, SentencepieceVocabSizeOp,
-};
-use splitters::{
-    RegexSplitWithOffsets, UnicodeScriptTokenizeWithOffsets, WhitespaceTokenizeWithOffsets,
-    WhitespaceTokenizeWithOffsetsV2,
-};
-use trim::{RoundRobinGenerateMasks, RoundRobinTrim};
-use wordpiece::WordpieceTokenizeWithOffsets;
-
 family! {
-    FastBertNormalize, FastWordpieceDetokenize, FastWordpieceTokenizeWithOffsets, CaseFoldUTF8,
-    FindSourceOffsets, NormalizeUTF8, NormalizeUTF8WithOffsetsMap, SentencepieceDetokenizeOp,
-    SentencepieceIdToStringOp, SentencepieceOp, SentencepieceStringToIdOp, SentencepieceTokenizeOp,
-    SentencepieceTokenizeWithOffsetsOp, SentencepieceVocabSizeOp, RegexSplitWithOffsets,
-    UnicodeScriptTokenizeWithOffsets, WhitespaceTokenizeWithOffsets, WhitespaceTokenizeWithOffsetsV2,
-    RoundRobinGenerateMasks, RoundRobinTrim, WordpieceTokenizeWithOffsets,
+    fast_bert: FastBertNormalize, FastWordpieceDetokenize, FastWordpieceTokenizeWithOffsets;
+    normalize: CaseFoldUTF8, FindSourceOffsets, NormalizeUTF8, NormalizeUTF8WithOffsetsMap;
+    sentencepiece: SentencepieceDetokenizeOp, SentencepieceIdToStringOp, SentencepieceOp,
+        SentencepieceStringToIdOp, SentencepieceTokenizeOp, SentencepieceTokenizeWithOffsetsOp,
+        SentencepieceVocabSizeOp;
+    splitters: RegexSplitWithOffsets, UnicodeScriptTokenizeWithOffsets, WhitespaceTokenizeWithOffsets,
+        WhitespaceTokenizeWithOffsetsV2;
+    trim: RoundRobinGenerateMasks, RoundRobinTrim;
+    wordpiece: WordpieceTokenizeWithOffsets;
 }

@@ -24,9 +24,7 @@ mod view;
 use std::sync::Arc;
 
 pub use call::distinct;
-use checks::{AssertShape, Expect};
 pub use clamping::ClampIndices;
-use clamping::UpdateClamped;
 use ir::{Attribute, Type, Value};
 pub(crate) use products::convolve;
 use program::{Held, Program};
@@ -151,4 +149,8 @@ impl Composite for XlaCallModule {
     }
 }
 
-family!(XlaCallModule, AssertShape, Expect, ClampIndices, UpdateClamped);
+family! {
+    self: XlaCallModule;
+    checks: AssertShape, Expect;
+    clamping: ClampIndices, UpdateClamped;
+}

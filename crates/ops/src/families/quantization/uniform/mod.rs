@@ -7,10 +7,6 @@ use ir::Value;
 use kernels::tile::Operation as To;
 pub use parameters::{AlongAxis, Rescale, code_range, fixed_point};
 pub use products::DimensionNumbers;
-use products::{
-    UniformQuantizedConvolution, UniformQuantizedConvolutionHybrid, UniformQuantizedDot,
-    UniformQuantizedDotHybrid,
-};
 use tensor::{DType, Result, ensure};
 
 use crate::Builder;
@@ -141,6 +137,9 @@ formulas! {
 }
 
 family! {
-    AlongAxis, Rescale, UniformQuantize, UniformDequantize, UniformRequantize, UniformQuantizedAdd, UniformQuantizedClipByValue,
-    UniformQuantizedDot, UniformQuantizedDotHybrid, UniformQuantizedConvolution, UniformQuantizedConvolutionHybrid,
+    self: UniformQuantize, UniformDequantize, UniformRequantize, UniformQuantizedAdd,
+        UniformQuantizedClipByValue;
+    parameters: AlongAxis, Rescale;
+    products: UniformQuantizedDot, UniformQuantizedDotHybrid, UniformQuantizedConvolution,
+        UniformQuantizedConvolutionHybrid;
 }
