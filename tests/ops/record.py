@@ -8,10 +8,14 @@ The compiler's tests run each recorded case unoptimized and optimized, on every 
 import base64
 import importlib
 import json
+import os
 import sys
 import zlib
 from collections import Counter
 from pathlib import Path
+
+# TensorFlow turns oneDNN on by the processor, and its kernels lack some types.
+os.environ["TF_ENABLE_ONEDNN_OPTS"] = "0"
 
 import numpy as np
 import tensorflow as tf
