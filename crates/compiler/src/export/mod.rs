@@ -116,9 +116,15 @@ fn build(
     assets.relocate_constants(&mut module)?;
     let named = state::naming_ops(&module);
 
+    // A split between devices is not for loading, so it may count on shapes as a running plan does.
+    let is_split = stage == Stage::Mlrt && state.extensions.placement.is_some();
     let assume_variable = |name: &str, access| {
-        let value = (access == Access::Read).then(|| state.resources.variable(name).peek()).transpose()?;
-        value.flatten().map_or(Ok(Assumed::Nothing), |value| assets.relocate(value).map(Assumed::Value))
+        let value = (access == Access::Read || is_split).then(|| state.resources.variable(name).peek());
+        match value.transpose()?.flatten() {
+            Some(value) if access == Access::Read => assets.relocate(value).map(Assumed::Value),
+            Some(value) => Ok(Assumed::Shape(value.shape().into())),
+            None => Ok(Assumed::Nothing),
+        }
     };
     let cx = Context {
         extensions: Some(state.extensions),
@@ -134,8 +140,8 @@ fn build(
             let portable = |names: &[&'static str]| {
                 Vec::from_iter(names.iter().copied().filter(|name| !FOR_ONE_MACHINE.contains(name)))
             };
-            // Ops can be placed only if their ranks are known, and the result is not for loading.
-            for (entry, &function) in entries.iter().zip(&functions).filter(|_| cx.placement.is_some()) {
+            // Ops can be placed only if their ranks are known.
+            for (entry, &function) in entries.iter().zip(&functions).filter(|_| is_split) {
                 declare_inputs(&mut module, function, entry);
             }
             crate::pipeline::lower(&mut module, &cx)?;
