@@ -188,12 +188,6 @@ pub(crate) trait Vectors: Simd + crate::codes::Conversions {
         self.add_f32s(self.mul_f32s(a, b), c)
     }
 
-    /// [`Self::fma`] on four values.
-    #[inline(always)]
-    fn fma_of_four(self, a: [f32; 4], b: [f32; 4], c: [f32; 4]) -> [f32; 4] {
-        array::from_fn(|lane| a[lane] * b[lane] + c[lane])
-    }
-
     /// `low` where `x` is less, and else `x`, also if either is NaN.
     #[inline(always)]
     fn at_least(self, x: Self::f32s, low: Self::f32s) -> Self::f32s {
@@ -323,11 +317,6 @@ macro_rules! x86_methods {
         hardware_methods!();
 
         #[inline(always)]
-        fn fma_of_four(self, a: [f32; 4], b: [f32; 4], c: [f32; 4]) -> [f32; 4] {
-            pulp::cast(self.fma._mm_fmadd_ps(pulp::cast(a), pulp::cast(b), pulp::cast(c)))
-        }
-
-        #[inline(always)]
         fn at_least(self, x: Self::f32s, low: Self::f32s) -> Self::f32s {
             self.max_f32s(low, x)
         }
@@ -436,11 +425,6 @@ impl Vectors for pulp::x86::V3 {
 #[cfg(target_arch = "aarch64")]
 impl Vectors for pulp::aarch64::Neon {
     hardware_methods!();
-
-    #[inline(always)]
-    fn fma_of_four(self, a: [f32; 4], b: [f32; 4], c: [f32; 4]) -> [f32; 4] {
-        pulp::cast(self.fma(pulp::cast(a), pulp::cast(b), pulp::cast(c)))
-    }
 
     #[inline(always)]
     fn prefetch(self, address: *const f32) {

@@ -1,6 +1,6 @@
 //! Products with weights that are mostly zero, in blocks of four along the depth.
 //!
-//! A few rows take each block as one short vector. More rows are transposed, so that each weight multiplies a vector of
+//! A few rows lie side by side in a vector, a block of each. More rows are transposed, so that each weight multiplies a vector of
 //! them. Both keep a sum for each place in a block, and so give the same bits.
 
 use std::cell::Cell;
@@ -9,6 +9,7 @@ use std::ops::Range;
 use super::output::{Output, Place, load};
 use super::pack::{copy, ranges};
 use super::{Epilogue, Matrix};
+use crate::codes::inlined;
 use crate::isa::{Vectors, vectorized};
 use crate::scratch::with_scratch;
 use crate::{Isa, Threads};
@@ -69,9 +70,17 @@ struct Weights<'a> {
 
 impl Weights<'_> {
     #[inline(always)]
+    fn range(&self, column: usize) -> Range<usize> {
+        column.checked_sub(1).map_or(0, |before| self.ends[before] as usize)..self.ends[column] as usize
+    }
+
+    #[inline(always)]
     fn of(&self, column: usize) -> impl Iterator<Item = (usize, &[f32; BLOCK])> {
-        let own =
-            column.checked_sub(1).map_or(0, |before| self.ends[before] as usize)..self.ends[column] as usize;
+        self.within(self.range(column))
+    }
+
+    #[inline(always)]
+    fn within(&self, own: Range<usize>) -> impl Iterator<Item = (usize, &[f32; BLOCK])> {
         let firsts = self
             .firsts
             .get(own.clone())
@@ -98,18 +107,19 @@ pub fn multiply(
     let (firsts, ends) = bytemuck::cast_slice(indices).split_at(count);
     let weights = Weights { blocks: blocks.as_chunks().0, firsts, ends, last: depth - BLOCK };
     let (output, lanes) = (Output::new(out, a.rows, columns, epilogue), isa.lanes());
-    let height = if a.rows <= FEW_ROWS {
-        1
+    let are_few = a.rows <= FEW_ROWS.max(2 * lanes / BLOCK);
+    let height = if are_few {
+        lanes / BLOCK
     } else if a.rows <= lanes * threads.count() {
         lanes
     } else {
         2 * lanes
     };
     let (bands, parts) = (a.rows.div_ceil(height), columns.div_ceil(COLUMNS));
-    let nanos = bands * count * if height == 1 { 1 } else { 3 * height / lanes } / 2;
+    let nanos = bands * count * if are_few { 1 } else { 3 * height / lanes } / 2;
     // Tasks take as much of one band as they can, since each transposes it.
     let unit =
-        parts.div_ceil(if bands % threads.count() == 0 && height > 1 { 1 } else { threads.count() }).max(1);
+        parts.div_ceil(if bands % threads.count() == 0 && !are_few { 1 } else { threads.count() }).max(1);
     let shares = parts.div_ceil(unit);
     threads.for_each_range(bands * shares, nanos, |tasks| {
         with_scratch(&SCRATCH, (depth + 2 * COLUMNS) * height + 32, |scratch| {
@@ -118,18 +128,18 @@ pub fn multiply(
             for task in tasks {
                 let rows = task / shares * height..a.rows.min((task / shares + 1) * height);
                 let (own, first) = (a.part(rows.clone(), 0..a.columns), task % shares * unit * COLUMNS);
-                let (values, padding) = x.split_at_mut(a.columns * height);
-                if height == 1 {
-                    values.copy_from_slice(own.row(0))
+                if are_few {
+                    interleave(own, height, &mut x[..depth * height]);
                 } else {
-                    copy(isa, own.transposed(), values, height)
+                    let (values, padding) = x.split_at_mut(a.columns * height);
+                    copy(isa, own.transposed(), values, height);
+                    padding.fill(0.0);
                 }
-                padding.fill(0.0);
                 let is_finite =
-                    vectorized!(isa, _simd => x.iter().fold(true, |all, value| all & value.is_finite()));
+                    vectorized!(isa, _simd => x[..depth * height].iter().fold(true, |all, value| all & value.is_finite()));
                 for part in ranges(first..columns.min(first + unit * COLUMNS), COLUMNS) {
-                    if height == 1 {
-                        one_row(isa, weights, x, part.clone(), by_row);
+                    if are_few {
+                        vectorized!(isa, simd => few_rows(simd, weights, x, part.clone(), &mut by_row[..rows.len() * COLUMNS]));
                     } else {
                         vectorized!(isa, simd => match height / lanes {
                             1 => many_rows::<_, 1>(simd, weights, x, part.clone(), by_column),
@@ -154,24 +164,53 @@ pub fn multiply(
     });
 }
 
-fn one_row(isa: Isa, weights: Weights, x: &[f32], columns: Range<usize>, out: &mut [f32]) {
-    #[inline(always)]
-    fn run<S: Vectors>(simd: S, weights: Weights, x: &[f32], columns: Range<usize>, out: &mut [f32]) {
-        assert!(weights.last + BLOCK <= x.len());
-        for (column, out) in columns.zip(out) {
-            let mut sums = [0.0; BLOCK];
-            for (first, block) in weights.of(column) {
-                // SAFETY: No block starts after the last, which lies in `x`.
-                sums = simd.fma_of_four(
-                    unsafe { x.as_ptr().add(first).cast::<[f32; BLOCK]>().read() },
-                    *block,
+/// For each block of the depth, that of each row of `a`, and zeros up to `height` rows.
+fn interleave(a: Matrix, height: usize, out: &mut [f32]) {
+    out.fill(0.0);
+    for row in 0..a.rows {
+        let (blocks, rest) = a.row(row).as_chunks::<BLOCK>();
+        let mut slots = out.as_chunks_mut::<BLOCK>().0[row..].iter_mut().step_by(height);
+        blocks.iter().zip(&mut slots).for_each(|(block, slot)| *slot = *block);
+        slots.for_each(|slot| slot[..rest.len()].copy_from_slice(rest));
+    }
+}
+
+/// `x` has a vector for each block of the depth. Two columns at a time hide half the latency of FMA.
+#[inline(always)]
+fn few_rows<S: Vectors>(simd: S, weights: Weights, x: &[f32], columns: Range<usize>, out: &mut [f32]) {
+    let x = S::as_simd_f32s(x).0;
+    assert!(weights.last / BLOCK < x.len());
+    let add = inlined(
+        #[inline(always)]
+        |sums, (first, &block): (usize, &[f32; BLOCK])| {
+            let repeated = [block; 4];
+            // SAFETY: No block starts after the last, which lies in `x`. No vector is longer than four blocks.
+            unsafe {
+                simd.fma(
+                    *x.get_unchecked(first / BLOCK),
+                    load(simd, repeated.as_ptr().cast(), S::LANES),
                     sums,
-                );
+                )
             }
-            *out = (sums[0] + sums[2]) + (sums[1] + sums[3]);
+        },
+    );
+    for column in columns.clone().step_by(2) {
+        let pair = [column, (column + 1).min(columns.end - 1)];
+        let (own, mut sums) = ([weights.range(pair[0]), weights.range(pair[1])], [simd.splat_f32s(0.0); 2]);
+        let both = own[0].len().min(own[1].len());
+        for (left, right) in weights.of(pair[0]).zip(weights.of(pair[1])) {
+            sums = [add(sums[0], left), add(sums[1], right)];
+        }
+        for ((column, own), mut sums) in pair.into_iter().zip(own).zip(sums) {
+            for block in weights.within(own.start + both..own.end) {
+                sums = add(sums, block);
+            }
+            let rows = bytemuck::cast_slice::<_, [f32; BLOCK]>(std::slice::from_ref(&sums));
+            for (out, sums) in out.chunks_exact_mut(COLUMNS).zip(rows) {
+                out[column - columns.start] = (sums[0] + sums[2]) + (sums[1] + sums[3]);
+            }
         }
     }
-    vectorized!(isa, simd => run(simd, weights, x, columns, out))
 }
 
 /// `x` has `V` vectors for each step of the depth, and `out` gets as many for each column.
@@ -251,8 +290,16 @@ mod tests {
     #[test]
     fn it_gives_what_the_dense_product_does_also_for_infinities() {
         let mut rng = fastrand::Rng::with_seed(12);
-        for [rows, depth, columns] in
-            [[1, 70, 300], [3, 513, 17], [4, 64, 128], [17, 33, 260], [150, 101, 131], [0, 20, 5]].repeat(4)
+        for [rows, depth, columns] in [
+            [1, 70, 300],
+            [3, 513, 17],
+            [4, 64, 128],
+            [7, 35, 129],
+            [17, 33, 260],
+            [150, 101, 131],
+            [0, 20, 5],
+        ]
+        .repeat(4)
         {
             let [mut a, mut b] = [rows, columns].map(|len| random_values(&mut rng, len * depth));
             b.chunks_mut(depth)
