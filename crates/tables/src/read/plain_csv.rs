@@ -10,6 +10,9 @@ use super::lines::Block;
 use super::{Rows, decimal};
 use crate::binding::Binding;
 
+/// Where a cell starts is known only once the one before is read, so several rows are read side by side.
+const ROWS_AT_ONCE: usize = 8;
+
 enum Column {
     Unused,
     Singles(Vec<f32>),
@@ -26,33 +29,36 @@ pub fn decode(
 ) -> Option<Rows> {
     // A blank row then fails as a number.
     (binding.are_singles.contains(&true) && memchr::memchr(b'"', bytes).is_none()).then_some(())?;
-    let (mut rest, rows) = (&bytes[..], memchr::memchr_iter(b'\n', bytes).count() + 1);
+    let starts = [0].into_iter().chain(memchr::memchr_iter(b'\n', bytes).map(|at| at + 1));
+    let mut rows = Vec::from_iter(starts.map(|start| &bytes[start..]).filter(|rest| !rest.is_empty()));
     let mut columns = Vec::from_iter((0..width).map(|_| Column::Unused));
     for (&column, &is_single) in binding.used.iter().zip(&binding.are_singles) {
         columns[column] = if is_single {
-            Column::Singles(Vec::with_capacity(rows))
+            Column::Singles(Vec::with_capacity(rows.len()))
         } else {
             Column::Text(StringBuilder::new())
         };
     }
-    while !rest.is_empty() {
+    for rows in rows.chunks_mut(ROWS_AT_ONCE) {
         for (index, column) in columns.iter_mut().enumerate() {
-            let len = if let Column::Singles(values) = column {
-                let (value, len) = decimal::parse(rest)?;
-                values.push(value);
-                len
-            } else {
-                let len = memchr::memchr3(separator, b'\n', b'\r', rest).unwrap_or(rest.len());
-                if let Column::Text(texts) = column {
-                    texts.append_value(str::from_utf8(&rest[..len]).ok()?);
-                }
-                len
-            };
-            rest = match (&rest[len..], index + 1 == width) {
-                ([next, after @ ..], false) if *next == separator => after,
-                ([b'\n', after @ ..] | [b'\r', b'\n', after @ ..] | after @ [], true) => after,
-                _ => return None,
-            };
+            for rest in rows.iter_mut() {
+                let len = if let Column::Singles(values) = column {
+                    let (value, len) = decimal::parse(rest)?;
+                    values.push(value);
+                    len
+                } else {
+                    let len = memchr::memchr3(separator, b'\n', b'\r', rest).unwrap_or(rest.len());
+                    if let Column::Text(texts) = column {
+                        texts.append_value(str::from_utf8(&rest[..len]).ok()?);
+                    }
+                    len
+                };
+                *rest = match (&rest[len..], index + 1 == width) {
+                    ([next, after @ ..], false) if *next == separator => after,
+                    ([b'\n', after @ ..] | [b'\r', b'\n', after @ ..] | after @ [], true) => after,
+                    _ => return None,
+                };
+            }
         }
     }
     let finish = |&column: &usize| match std::mem::replace(&mut columns[column], Column::Unused) {
