@@ -75,7 +75,8 @@ def main(binary: str) -> None:
                 *(f"--feed={name}" for name in request.inputs),
                 *(f"--fetch={name}" for name in request.output_filter),
             ]
-            add_made("mlir_text", binary, "export", CORPUS / "graph.pb", *ends, "--to=tf")
+            for stage in ("tf", "stablehlo"):
+                add_made("mlir_text", binary, "export", CORPUS / "graph.pb", *ends, f"--to={stage}")
             add_made("bundle", binary, "compile", CORPUS / "graph.pb", *ends)
     write_parsers()
     for target, paths in {
