@@ -45,6 +45,8 @@ pub const OPTIMIZE: &[&str] = &[
     "pack-weights",
     "find-bags",
     "merge-features",
+    "dce",
+    "clear-unread-rows",
     "fuse",
     "dce",
     "fuse-attention",

@@ -4,12 +4,13 @@
 //! part into blocks that fit its cache, and `tile` multiplies in registers. Each output is summed in an order
 //! that depends only on the weights' shape, so neither the threads nor the other rows change its bits.
 //!
-//! `sparse` skips the zeros of the left operand, `vectors` takes batches of single rows, and `best` finds the
-//! highest scores without computing the others. `pairs` multiplies in bfloat16 and `integers` in bytes, and `pruned`
-//! skips the zeros of the weights.
+//! `sparse` skips the zeros of the left operand and `gaps` its rows of zeros, `vectors` takes batches of single rows,
+//! and `best` finds the highest scores without computing the others. `pairs` multiplies in bfloat16 and `integers` in
+//! bytes, and `pruned` skips the zeros of the weights.
 
 mod batched;
 pub mod best;
+mod gaps;
 pub(crate) mod grid;
 pub(crate) mod integers;
 pub(crate) mod output;
@@ -28,10 +29,12 @@ mod vectors;
 use std::ops::Range;
 
 pub use batched::{BatchAxis, Batched, multiply_batched};
+pub use gaps::skips_zero_rows;
 pub use plain::multiply_batched_any;
 
 use crate::packing::Geometry;
 use crate::{Block, Isa, Threads};
+use gaps::Gapped;
 use grid::Grid;
 use output::{LINE_LEN, Output};
 use pack::Layout;
@@ -133,7 +136,8 @@ pub fn multiply_packed(
     assert_eq!(flag.len(), LINE_LEN);
     let output = Output::new(out, a.rows, columns, epilogue);
     // Zero times infinity is NaN, so only finite weights may be skipped.
-    if sparse::pays(isa, a, layout) && flag[0] != 0.0 {
+    let is_finite = || flag[0] != 0.0;
+    if sparse::pays(isa, a, layout) && is_finite() {
         // SAFETY: The lengths were checked.
         return unsafe { sparse::multiply(isa, threads, a, packed, layout, output) };
     }
@@ -145,6 +149,12 @@ pub fn multiply_packed(
     }
     let (left, right) = (Left::Matrix(a), Right::Packed(packed));
     let product = Product { isa, layout, left, right, output, first_column: 0 };
+    let skips_rows = skips_zero_rows(a.columns, columns) && a.column_stride == 1 && is_finite();
     // SAFETY: The lengths were checked, and the grid gives each output to one task.
-    grid.for_each(|_, rows, columns| unsafe { product.compute(rows, columns) });
+    grid.for_each(|_, rows, columns| unsafe {
+        match skips_rows.then(|| Gapped::find(isa, a, rows.clone())).flatten() {
+            Some(gapped) => product.compute_blocks(Left::Gapped(&gapped), rows, columns),
+            None => product.compute(rows, columns),
+        }
+    });
 }

@@ -25,6 +25,7 @@ mod simplify;
 mod sink;
 mod streams;
 mod symbol_dce;
+mod unread;
 mod users;
 
 use std::cell::RefCell;
@@ -96,6 +97,11 @@ pub const PASSES: &[Pass] = &[
         name: "canonicalize",
         summary: "Fold a tfd tensor's way to TensorFlow and back",
         run: crate::tfrt::round_trips::run,
+    },
+    Pass {
+        name: "clear-unread-rows",
+        summary: "Clear the tokens that no result depends on, so that products skip them",
+        run: unread::run,
     },
     Pass {
         name: "convert-tf-quant-types",

@@ -6,6 +6,7 @@ use std::cell::Cell;
 use std::ops::Range;
 
 use super::Matrix;
+use super::gaps::Gapped;
 use super::integers::Integers;
 use super::output::{FINISH_LEN, Output};
 use super::pack::{Layout, copy, ranges};
@@ -40,6 +41,7 @@ pub(super) fn turns_back(weights: *const f32) -> bool {
 pub(crate) enum Left<'a> {
     Matrix(Matrix<'a>),
     Patches(&'a Patches<'a>),
+    Gapped(&'a Gapped<'a>),
 }
 
 #[derive(Clone, Copy)]
@@ -144,7 +146,7 @@ impl Product<'_> {
                 self.compute_blocks(Left::Matrix(a.part(rows.clone(), 0..depth)), rows, columns)
             },
             // SAFETY: As the caller promised.
-            Left::Patches(_) => unsafe { self.compute_blocks(self.left, rows, columns) },
+            Left::Patches(_) | Left::Gapped(_) => unsafe { self.compute_blocks(self.left, rows, columns) },
         }
     }
 
@@ -223,6 +225,9 @@ impl Product<'_> {
         let Block { panels, next_block, depth, columns, finish } = block;
         let width = self.layout.width;
         let prefetch = match (*next_block, left) {
+            (Some(start), Left::Gapped(a)) => {
+                Prefetch::weights(start, self.layout, depth.len(), (rows.len() - a.skipped()).max(1))
+            }
             (Some(start), _) => Prefetch::weights(start, self.layout, depth.len(), rows.len()),
             (None, Left::Matrix(a)) if a.row_stride == depth.len() => Prefetch::rows(a),
             _ => Prefetch::nothing(),
@@ -230,18 +235,19 @@ impl Product<'_> {
         let strip_columns = finish.as_ref().unwrap_or(columns).len();
         let max_tiles = ((FINISH_LEN / HEIGHT) >> strip_columns.ilog2()).max(1);
         let mut patch_runs = if matches!(left, Left::Patches(_)) { RUNS.take() } else { Vec::new() };
-        let (mut row, mut unfinished) = (rows.start, rows.start);
+        let (mut row, mut unfinished, mut multiplied) = (rows.start, rows.start, 0);
         while row < rows.end {
+            let (is_gap, end) = if let Left::Gapped(a) = left { a.stretch(row) } else { (false, rows.end) };
             // Tiles of nearly equal height, since a last one of one or two rows would be slow.
-            let rest = rows.end - row;
+            let rest = end.min(rows.end) - row;
             let all_tiles = rest.div_ceil(HEIGHT);
             let height = if all_tiles == 1 { rest } else { rest.div_ceil(all_tiles) };
             let tiles = (rest - (height - 1) * all_tiles).min(max_tiles);
             let matrix_run;
             let (runs, tiles, tile_stride) = match left {
-                Left::Matrix(a) => {
+                Left::Matrix(a) | Left::Gapped(&Gapped { part: a, .. }) => {
                     matrix_run = [Run::of_matrix(a, row - rows.start, depth.clone())];
-                    (&matrix_run[..], tiles, height * a.row_stride)
+                    (&matrix_run[..usize::from(!is_gap)], tiles, height * a.row_stride)
                 }
                 Left::Patches(patches) => {
                     let (tiles, tile_stride) =
@@ -255,7 +261,7 @@ impl Product<'_> {
                 tiles,
                 height,
                 panels: *panels,
-                prefetch: prefetch.after_rows(row - rows.start),
+                prefetch: prefetch.after_rows(multiplied),
                 output: self.output,
                 first_row: row,
                 first_column: self.first_column + columns.start,
@@ -273,6 +279,7 @@ impl Product<'_> {
                 }
             };
             row += tiles * height;
+            multiplied += if is_gap { 0 } else { tiles * height };
             if let Some(columns) = finish
                 && (row == rows.end || (row - unfinished) * columns.len() >= FINISH_LEN / 2)
             {

@@ -56,11 +56,14 @@ pub(super) fn pays(isa: Isa, a: Matrix, layout: Layout) -> bool {
     if !has_rows || a.column_stride != 1 || layout.depth < 64 || layout.columns < VECTORS * isa.lanes() {
         return false;
     }
-    let (samples, mut count) = (a.rows.min(SAMPLES), 0);
-    vectorized!(isa, simd => for sample in 0..samples {
+    let (wanted, mut samples, mut count) = (a.rows.min(SAMPLES), 0, 0);
+    vectorized!(isa, simd => for sample in 0..wanted {
+        let before = count;
         for values in a.row(sample * a.rows / SAMPLES).chunks(64) {
             count += nonzero(simd, values).count_ones() as usize;
         }
+        // A row of padding tells nothing of the others.
+        samples += usize::from(count > before);
     });
     // One row is bound by loads either way, while many would share them in a dense tile.
     count * 16 <= samples * layout.depth * if a.rows == 1 { 12 } else { 9 }

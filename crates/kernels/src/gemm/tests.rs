@@ -268,14 +268,41 @@ fn skipping_zeros_changes_no_bits() {
                     pack_and_multiply(isa, threads, a, b, extras.scale.as_deref(), &extras.epilogue())
                 });
                 assert_eq!(actual[0].is_nan(), weight.is_infinite());
-                let is_same = |(a, b): (&f32, &f32)| a == b || a.is_nan() && b.is_nan();
-                assert!(
-                    actual.iter().zip(&expected).all(is_same),
-                    "{isa} {threads:?} {rows}x{depth}x{columns}"
-                );
+                assert!(are_same(&actual, &expected), "{isa} {threads:?} {rows}x{depth}x{columns}");
             }
         }
     }
+}
+
+#[test]
+fn skipping_rows_of_zeros_changes_nothing() {
+    let mut rng = Rng::with_seed(5);
+    for [rows, depth, columns] in [[9, 130, 130], [100, 1100, 70], [290, 70, 250], [20, 6000, 3]] {
+        let [mut a, mut b] = [rows * depth, depth * columns].map(|len| random_values(&mut rng, len));
+        for stretch in a.chunks_mut(rng.usize(3..8) * depth).skip(1).filter(|_| rng.bool()) {
+            stretch.fill(0.0);
+        }
+        a[(rows - 3) * depth..].fill(-0.0);
+        a[2 * depth..][..depth - 1].fill(0.0);
+        let by_column: Vec<_> = (0..a.len()).map(|at| a[at % rows * depth + at / rows]).collect();
+        let dense = Matrix { data: &by_column, rows, columns: depth, row_stride: 1, column_stride: rows };
+        let (a, extras) = (Matrix::row_major(&a, rows, depth), Extras::new(&mut rng, rows, columns));
+        for weight in [1.0, f32::INFINITY] {
+            b[0] = weight;
+            for (isa, threads) in setups() {
+                assert!(skips_zero_rows(depth, columns) && Gapped::find(isa, a, 0..rows).is_some());
+                let [actual, expected] = [a, dense].map(|a| {
+                    let b = Matrix::row_major(&b, depth, columns);
+                    pack_and_multiply(isa, threads, a, b, extras.scale.as_deref(), &extras.epilogue())
+                });
+                assert!(are_same(&actual, &expected), "{isa} {threads:?} {rows}x{depth}x{columns}");
+            }
+        }
+    }
+}
+
+fn are_same(a: &[f32], b: &[f32]) -> bool {
+    a.iter().zip(b).all(|(a, b)| a == b || a.is_nan() && b.is_nan())
 }
 
 #[test]

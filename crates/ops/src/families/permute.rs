@@ -23,7 +23,7 @@ pub(super) fn permutation(perm: &[i64], rank: usize) -> Result<Shape> {
 }
 
 /// The operand and the order of the transpose that defines `x`, if both are certain.
-pub(super) fn transposed_from(b: &Builder, x: Value) -> Option<(Value, Shape)> {
+pub fn transposed_from(b: &Builder, x: Value) -> Option<(Value, Shape)> {
     let (_, operands) = b.producer::<Transpose>(x)?;
     Some((operands[0], constant_order(b.fact(operands[0]), b.fact(operands[1]))?))
 }

@@ -3,6 +3,7 @@
 mod attention;
 mod equation;
 mod strided;
+mod unread;
 
 pub use attention::Attend;
 pub use equation::is_unnamed;
@@ -17,6 +18,7 @@ use kernels::tile::Step;
 use runtime::{Frame, Kernel};
 use smallvec::smallvec;
 use tensor::{DType, Result, Shape, Tensor, ensure};
+pub use unread::ClearRows;
 
 use super::permute::transposed_from;
 use super::product::{self, Finisher, Packable};
@@ -34,7 +36,7 @@ op! {
 }
 
 impl Contract {
-    fn labels(&self, b: &Builder, operands: &[Value]) -> Option<[Labels; 3]> {
+    pub fn labels(&self, b: &Builder, operands: &[Value]) -> Option<[Labels; 3]> {
         self.equation.labels([b.fact(operands[0]).rank()?, b.fact(operands[1]).rank()?]).ok()
     }
 
@@ -375,4 +377,5 @@ impl Composite for Einsum {
 family! {
     self: Contract, Linear, MatMul, BatchMatMul, BatchMatMulV2, BatchMatMulV3, Einsum;
     attention: Attend;
+    unread: ClearRows;
 }
