@@ -41,6 +41,14 @@ def both_gradients(draw, name, shape, kernel_shape, dtype=np.float32, suffix="",
         yield op(f"{name}BackpropFilter{suffix}", input=x, filter_sizes=i32(kernel_shape), **attrs)
 
 
+def banded_filter_gradient(x):
+    """Has so many pixels that they are taken in parts of several bands."""
+    image = tf.sin(x * tf.reshape(tf.range(2 * 61 * 47, dtype=tf.float32), [2, 61, 47, 1]) % 11) + 1
+    return tf.raw_ops.Conv2DBackpropFilter(
+        input=image, filter_sizes=[3, 3, 16, 2], out_backprop=image[..., :2], strides=[1] * 4, padding="SAME"
+    )
+
+
 def upsampling_block(x, kernel, bias, scale):
     shape = tf.shape(x)
     y = tf.nn.conv2d_transpose(x, kernel, [shape[0], shape[1] * 3, shape[2] * 2, 3], [3, 2])
@@ -182,3 +190,4 @@ def fractional(draw):
 def cases(draw):
     for group in (convolutions, transposed, poolings, patches, fractional):
         yield from group(draw)
+    yield graph("banded_filter_gradient", banded_filter_gradient, draw(16))

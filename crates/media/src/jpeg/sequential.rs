@@ -1,5 +1,6 @@
 //! The one scan of a baseline file, which has all coefficients of each block in turn.
 
+use std::cell::RefCell;
 use std::rc::Rc;
 
 use kernels::Isa;
@@ -12,11 +13,23 @@ use super::entropy::{Bits, Coefficient, END_OF_BLOCK, Intervals};
 use super::quick::Component;
 
 const TABLE_BITS: u32 = 10;
+const HUFFMAN_TABLES: [u8; 2] = [0xff, 0xc4];
+
+/// The two coefficients that some bits start with, or one and a harmless repeat. The second's `bits`
+/// count both. Taking two at a time shortens the chain of look-ups that each wait for the one before.
+type Pairs = [[Coefficient; 2]; 1 << TABLE_BITS];
+type PairsByTable = [Option<Rc<Pairs>>; 4];
+
+thread_local! {
+    /// The last file's header from its first Huffman table on, and the pairs made from each table. Most files have
+    /// the standard's tables, whose pairs take as long to make as a thumbnail to decode.
+    static LAST: RefCell<(Vec<u8>, PairsByTable)> = RefCell::default();
+}
 
 pub struct Scan<'a> {
     intervals: Intervals<'a>,
     /// Each component's codes, and the DC term of its latest block.
-    members: Vec<(Rc<Codes<'a>>, i16)>,
+    members: Vec<(Codes<'a>, i16)>,
 }
 
 impl<'a> Scan<'a> {
@@ -29,14 +42,20 @@ impl<'a> Scan<'a> {
                 .iter()
                 .map(|c| c.id));
         is_whole.then_some(())?;
-        let mut members: Vec<(Rc<Codes>, i16)> = Vec::new();
-        for selector in &scan.components {
-            let dc = header.dc_huffman_tables.get(usize::from(selector.dc_table_index))?.as_deref()?;
-            let ac = header.ac_huffman_tables.get(usize::from(selector.ac_table_index))?.as_deref()?;
-            let same =
-                members.iter().find(|(codes, _)| std::ptr::eq(codes.dc, dc) && std::ptr::eq(codes.ac, ac));
-            members.push(same.cloned().unwrap_or_else(|| (Rc::new(Codes::new(dc, ac)), 0)));
-        }
+        let before = file.get(..header.entropy_data_offset)?;
+        let tables = &before[memchr::memmem::find(before, &HUFFMAN_TABLES)?..];
+        let members = LAST.with_borrow_mut(|(last, made)| {
+            if last != tables {
+                (*last, *made) = (tables.to_vec(), Default::default());
+            }
+            let members = scan.components.iter().map(|selector| {
+                let dc = header.dc_huffman_tables.get(usize::from(selector.dc_table_index))?.as_deref()?;
+                let index = usize::from(selector.ac_table_index);
+                let ac = header.ac_huffman_tables.get(index)?.as_deref()?;
+                Some((Codes { dc, ac, pairs: made[index].get_or_insert_with(|| pairs_of(ac)).clone() }, 0))
+            });
+            members.collect::<Option<_>>()
+        })?;
         let intervals = Intervals::new(file.get(header.entropy_data_offset..)?, header.restart_interval)?;
         Some(Self { intervals, members })
     }
@@ -76,29 +95,27 @@ impl<'a> Scan<'a> {
 struct Codes<'a> {
     dc: &'a HuffmanTable,
     ac: &'a HuffmanTable,
-    /// The two coefficients that some bits start with, or one and a harmless repeat. The second's `bits`
-    /// count both. Taking two at a time shortens the chain of look-ups that each wait for the one before.
-    pairs: Box<[[Coefficient; 2]; 1 << TABLE_BITS]>,
+    pairs: Rc<Pairs>,
 }
 
-impl<'a> Codes<'a> {
-    fn new(dc: &'a HuffmanTable, ac: &'a HuffmanTable) -> Self {
-        let mut pairs = Box::new([[Coefficient::default(); 2]; 1 << TABLE_BITS]);
-        for (index, pair) in pairs.iter_mut().enumerate() {
-            let first = Coefficient::read(ac, (index as u64) << (64 - TABLE_BITS));
-            pair[0] = first.filter(|first| u32::from(first.bits) <= TABLE_BITS).unwrap_or_default();
-        }
-        for index in 0..pairs.len() {
-            let first = pairs[index][0];
-            let second = pairs[(index << first.bits) % pairs.len()][0];
-            let bits = first.bits + second.bits;
-            let fits = second.bits > 0 && u32::from(bits) <= TABLE_BITS;
-            pairs[index][1] =
-                if fits { Coefficient { bits, ..second } } else { Coefficient { advance: 0, ..first } };
-        }
-        Self { dc, ac, pairs }
+fn pairs_of(ac: &HuffmanTable) -> Rc<Pairs> {
+    let mut pairs = [[Coefficient::default(); 2]; 1 << TABLE_BITS];
+    for (index, pair) in pairs.iter_mut().enumerate() {
+        let first = Coefficient::read(ac, (index as u64) << (64 - TABLE_BITS));
+        pair[0] = first.filter(|first| u32::from(first.bits) <= TABLE_BITS).unwrap_or_default();
     }
+    for index in 0..pairs.len() {
+        let first = pairs[index][0];
+        let second = pairs[(index << first.bits) % pairs.len()][0];
+        let bits = first.bits + second.bits;
+        let fits = second.bits > 0 && u32::from(bits) <= TABLE_BITS;
+        pairs[index][1] =
+            if fits { Coefficient { bits, ..second } } else { Coefficient { advance: 0, ..first } };
+    }
+    Rc::new(pairs)
+}
 
+impl Codes<'_> {
     /// Reads a block into a lane of a cleared strip. `level` is the DC term of the block before.
     #[inline(always)]
     fn read_block(

@@ -13,6 +13,7 @@ mod dataflow;
 pub mod diagonal;
 pub mod elementwise;
 pub mod features;
+mod filter_gradient;
 pub mod foreign;
 pub mod fractional;
 pub mod fused;
@@ -134,7 +135,7 @@ tables! {
     tfrt,
     tfrt::print,
     tfrt::testing,
-    transposed,
+    transposed, filter_gradient,
     unpooling,
     xla,
     xla::legacy,

@@ -5,7 +5,7 @@ use runtime::{Frame, Kernel};
 use tensor::{Result, Tensor, bail, element_count, ensure};
 
 use super::number::Real;
-use super::sliding::{Sliding, Spelled, channels_of, extents, for_each_tap};
+use super::sliding::{Sliding, Spelled, channels_of, extents, for_each_run, for_each_tap};
 use super::wide::{dispatch_wide, in_wide_type};
 use crate::{Bind, Dims, Extent, Fact, Primitive};
 
@@ -20,19 +20,24 @@ pub(super) fn patches(frame: &Frame, window: &Window, x: &Tensor) -> Result<Tens
     let (x, run, bytes) = (x.bytes(), channels * x.dtype().size(), out.bytes_mut());
     let nanos = bytes.len() / 16 + pixels * taps * 2;
     frame.threads.for_each_chunk(bytes, taps * run, nanos, |first, chunk| {
-        for (pixel, patch) in (first / (taps * run)..).zip(chunk.chunks_exact_mut(taps * run)) {
-            let mut done = 0;
-            for_each_tap(window, pixel, |tap, source| {
-                if done < tap * run {
-                    patch[done..tap * run].fill(0);
-                }
-                patch[tap * run..][..run].copy_from_slice(&x[source * run..][..run]);
-                done = (tap + 1) * run;
-            });
-            patch[done..].fill(0);
-        }
+        fill_patches(window, x, run, first / (taps * run), chunk)
     });
     Ok(out)
+}
+
+/// Writes the patches of the pixels from `first` on. The channels of a pixel take `run` bytes.
+pub(super) fn fill_patches(window: &Window, x: &[u8], run: usize, first: usize, patches: &mut [u8]) {
+    for (pixel, patch) in (first..).zip(patches.chunks_exact_mut(usize::product(&window.kernel) * run)) {
+        let mut done = 0;
+        for_each_run(window, pixel, |tap, source, taps| {
+            if done < tap * run {
+                patch[done..tap * run].fill(0);
+            }
+            patch[tap * run..][..taps * run].copy_from_slice(&x[source * run..][..taps * run]);
+            done = (tap + taps) * run;
+        });
+        patch[done..].fill(0);
+    }
 }
 
 /// Has `compute` write the channels of each output pixel, on as many threads as pay off.

@@ -124,12 +124,14 @@ pub fn zeros(frame: &Frame, dtype: DType, shape: &[usize]) -> Result<Tensor> {
 /// Copies rows of `size` bytes, given as pairs of a row of `out` and one of `source`.
 #[inline(always)]
 pub fn move_rows(out: &mut [u8], source: &[u8], size: usize, moves: impl Iterator<Item = (usize, usize)>) {
-    moves.for_each(|(to, from)| match size {
-        4 => out[to * 4..][..4].copy_from_slice(&source[from * 4..][..4]),
-        8 => out[to * 8..][..8].copy_from_slice(&source[from * 8..][..8]),
-        16 => out[to * 16..][..16].copy_from_slice(&source[from * 16..][..16]),
-        _ => out[to * size..][..size].copy_from_slice(&source[from * size..][..size]),
-    });
+    for (to, from) in moves {
+        match size {
+            4 => out[to * 4..][..4].copy_from_slice(&source[from * 4..][..4]),
+            8 => out[to * 8..][..8].copy_from_slice(&source[from * 8..][..8]),
+            16 => out[to * 16..][..16].copy_from_slice(&source[from * 16..][..16]),
+            _ => out[to * size..][..size].copy_from_slice(&source[from * size..][..size]),
+        }
+    }
 }
 
 /// The given rows of a tensor that is no scalar. They must exist.

@@ -215,12 +215,29 @@ impl Sliding {
 /// Pixels are counted through the whole batch.
 #[inline]
 pub fn for_each_tap(window: &Window, pixel: usize, mut visit: impl FnMut(usize, usize)) {
+    for_each_run(window, pixel, |tap, source, taps| {
+        (0..taps).for_each(|at| visit(tap.wrapping_add(at), source + at))
+    });
+}
+
+/// As [`for_each_tap`], for the first of each run of taps that reach neighbouring pixels, and with their number.
+#[inline]
+pub fn for_each_run(window: &Window, pixel: usize, mut visit: impl FnMut(usize, usize, usize)) {
     let Window { input, kernel, stride, dilation, pad_before, output, .. } = window;
     let (row, plane) = (pixel / output[2], pixel / output[2] / output[1]);
     let (image, at) = (plane / output[0], [plane % output[0], row % output[1], pixel % output[2]]);
     let [depths, rows, columns] = [0, 1, 2].map(|axis| {
         let (start, step, pad) = (at[axis] * stride[axis], dilation[axis], pad_before[axis]);
-        let before = |edge: usize| (pad + edge).saturating_sub(start).div_ceil(step).min(kernel[axis]);
+        let before = |edge: usize| {
+            let distance = (pad + edge).saturating_sub(start);
+            // Dividing takes longer than a small window's work.
+            let steps = if step.is_power_of_two() {
+                (distance >> step.ilog2()) + usize::from(distance & (step - 1) != 0)
+            } else {
+                distance.div_ceil(step)
+            };
+            steps.min(kernel[axis])
+        };
         (before(0)..before(input[axis])).map(move |tap| (tap, start + tap * step - pad))
     });
     for (tap, z) in depths {
@@ -228,7 +245,10 @@ pub fn for_each_tap(window: &Window, pixel: usize, mut visit: impl FnMut(usize, 
             // Only a filter, which exists in memory, gives the number of a tap any meaning.
             let (tap, row) =
                 ((tap * kernel[1] + tap_y).wrapping_mul(kernel[2]), (image * input[0] + z) * input[1] + y);
-            columns.clone().for_each(|(tap_x, x)| visit(tap.wrapping_add(tap_x), row * input[2] + x));
+            let taps = if dilation[2] == 1 { columns.len().max(1) } else { 1 };
+            for (tap_x, x) in columns.clone().take(columns.len() + 1 - taps) {
+                visit(tap.wrapping_add(tap_x), row * input[2] + x, taps);
+            }
         }
     }
 }

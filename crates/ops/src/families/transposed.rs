@@ -1,4 +1,4 @@
-//! The gradients of a convolution. The one for its input is also a layer: the transposed convolution.
+//! The gradient of a convolution for its input, which is also a layer: the transposed convolution.
 //!
 //! The pixels whose coordinates leave the same remainders by the strides are a *phase*. All of them are
 //! reached by the same taps, so each phase is an ordinary convolution, and no work is spent on zeros.
@@ -10,18 +10,12 @@ use kernels::gemm::Epilogue;
 use kernels::movement::{self, View};
 use kernels::packing::Packing;
 use kernels::window::Window;
-use num_traits::Float;
 use runtime::{Frame, Kernel};
-use tensor::{DType, Element, Result, Shape, Tensor, bail, dispatch, ensure};
+use tensor::{DType, Result, Shape, Tensor, bail, ensure};
 
-use super::contraction;
 use super::convolution::{Convolve, convolutions, convolve_unpacked, output_shape};
-use super::patches::patches;
 use super::product::Packable;
-use super::sliding::{
-    Sliding, Spelled, channels_of, extents, for_each_tap, in_three_axes, require_gradient_shape,
-    with_channels_last,
-};
+use super::sliding::{Sliding, Spelled, extents, in_three_axes, require_gradient_shape, with_channels_last};
 use crate::framework::layout::{self, offset_of, strides_of};
 use crate::framework::operand::{require_rank, sizes};
 use crate::{Bind, Builder, Derived, Dim, Dims, Extent, Fact, Primitive, Target, Work};
@@ -311,78 +305,6 @@ impl Primitive for PackedConvolveBack {
     }
 }
 
-op! {
-    /// The gradient for the filter, of the given sizes, of a [`Convolve`] of `x`.
-    primitive ff.FilterGradient(x: T, gradient: T, sizes: Index) -> (result: T);
-    attrs { sliding: Sliding, depthwise: bool }
-}
-
-impl Primitive for FilterGradient {
-    fn infer(&self, operands: &[&Fact], results: &mut [Fact]) -> Option<()> {
-        results[0].set_shape(operands[2].elements().filter(|sizes| sizes.iter().all(|size| size.is_size()))?)
-    }
-
-    fn work(&self, operands: &[tensor::Shape], results: &[tensor::Shape]) -> Option<Work> {
-        Work::vector(results, Work::elements(operands.get(1)?).isqrt())
-    }
-
-    fn bind(self, &Bind { isa, .. }: &Bind) -> Result<Kernel> {
-        let forward = Convolve { sliding: self.sliding, depthwise: self.depthwise };
-        Ok(Kernel::new(move |frame| {
-            let (x, gradient) = (frame.input(0), frame.input(1));
-            let shape = sizes(require_rank(frame.input(2), 1, "filter_sizes")?)?;
-            let (kernel, inputs, outputs) = forward.parts(&shape)?;
-            require_gradient_shape(
-                gradient.shape(),
-                &forward.sliding.result_shape(x.shape(), kernel, outputs)?,
-            )?;
-            let channels = channels_of(x.shape())?;
-            ensure!(
-                channels == inputs,
-                "a filter of shape {shape:?} cannot take an input of {channels} channels"
-            );
-            let window = forward.sliding.window(x.shape(), kernel)?;
-            if x.is_empty() || gradient.is_empty() {
-                return frame.finish(Tensor::zeros(x.dtype(), &shape)?);
-            }
-            if forward.depthwise {
-                let mut out = Tensor::zeros(x.dtype(), &shape)?;
-                dispatch!(x.dtype(), [f32, f64],
-                    T => correlate_channels::<T>(&window, x, gradient, out.values_mut()?)?,
-                    _ => bail!(Unimplemented, "{} is not supported", x.dtype()));
-                return frame.finish(out);
-            }
-            let patches = patches(frame, &window, x)?;
-            let rows = gradient.clone().reshape(&[patches.shape()[0], outputs])?;
-            let product = contraction::evaluate(frame, isa, "pti,po->tio", [&patches, &rows])?;
-            frame.release(patches);
-            frame.finish(product.reshape(&shape)?)
-        }))
-    }
-}
-
-/// Adds up a depthwise filter's gradient, which as a matrix product would have one column per channel.
-fn correlate_channels<T: Element + Float>(
-    window: &Window,
-    x: &Tensor,
-    gradient: &Tensor,
-    sums: &mut [T],
-) -> Result<()> {
-    let (inputs, outputs) = (channels_of(x.shape())?, channels_of(gradient.shape())?);
-    let (multiplier, x, gradient) = (outputs / inputs, x.values::<T>()?, gradient.values::<T>()?);
-    for (pixel, gradient) in gradient.chunks_exact(outputs).enumerate() {
-        for_each_tap(window, pixel, |tap, source| {
-            let (terms, x) = (sums[tap * outputs..].iter_mut().zip(gradient), &x[source * inputs..]);
-            if multiplier == 1 {
-                terms.zip(x).for_each(|((sum, &dy), &x)| *sum = *sum + dy * x);
-            } else {
-                terms.enumerate().for_each(|(at, (sum, &dy))| *sum = *sum + dy * x[at / multiplier]);
-            }
-        });
-    }
-    Ok(())
-}
-
 /// The operands are the input's sizes, the filter and the result's gradient.
 fn for_input(b: &mut Builder, spelled: &Spelled, operands: [Value; 3], depthwise: bool) -> Result<Value> {
     let [sizes, filter, gradient] = operands;
@@ -396,30 +318,14 @@ fn for_input(b: &mut Builder, spelled: &Spelled, operands: [Value; 3], depthwise
     })
 }
 
-/// The operands are the input, the filter's sizes and the result's gradient.
-fn for_filter(b: &mut Builder, spelled: &Spelled, operands: [Value; 3], depthwise: bool) -> Result<Value> {
-    let [x, sizes, gradient] = operands;
-    let op = FilterGradient { sliding: spelled.sliding()?, depthwise };
-    let images = [spelled.move_channels_last(b, x)?, spelled.move_channels_last(b, gradient)?];
-    b.widened(&images, |b, wide| b.op(op, &[wide[0], wide[1], sizes]))
-}
-
 convolutions! {
     Conv2DBackpropInput(input_sizes: int32, filter: T, out_backprop: T): "NHWC", for_input, depthwise = false;
     Conv3DBackpropInputV2(input_sizes: Tshape, filter: T, out_backprop: T):
         "NDHWC", for_input, depthwise = false;
     DepthwiseConv2dNativeBackpropInput(input_sizes: int32, filter: T, out_backprop: T):
         "NHWC", for_input, depthwise = true;
-    Conv2DBackpropFilter(input: T, filter_sizes: int32, out_backprop: T):
-        "NHWC", for_filter, depthwise = false;
-    Conv3DBackpropFilterV2(input: T, filter_sizes: int32, out_backprop: T):
-        "NDHWC", for_filter, depthwise = false;
-    DepthwiseConv2dNativeBackpropFilter(input: T, filter_sizes: int32, out_backprop: T):
-        "NHWC", for_filter, depthwise = true;
 }
 
 family! {
-    ConvolveBack, PackedConvolveBack, FilterGradient, Conv2DBackpropInput, Conv3DBackpropInputV2,
-    DepthwiseConv2dNativeBackpropInput, Conv2DBackpropFilter, Conv3DBackpropFilterV2,
-    DepthwiseConv2dNativeBackpropFilter,
+    ConvolveBack, PackedConvolveBack, Conv2DBackpropInput, Conv3DBackpropInputV2, DepthwiseConv2dNativeBackpropInput,
 }

@@ -51,6 +51,8 @@ pub trait MatrixOp: Send + Sync + 'static {
     const BROADCASTS: bool = false;
     /// The number of trailing operands that are scalars. They arrive as matrices of one element.
     const SCALARS: usize = 0;
+    /// Whether [`Self::run`] takes and gives transposes, whose columns lie as a tensor's rows do.
+    const TRANSPOSED: bool = false;
 
     /// The shapes of the results for one matrix. Results left off the end are scalar zeros.
     fn shapes<D: Extent>(&self, matrices: &[[D; 2]]) -> Result<Shapes<D>>;
@@ -154,9 +156,13 @@ pub fn bind<O: MatrixOp>(op: O, cx: &Bind, result_count: usize) -> Result<Kernel
             |(index, shape): (_, &Dims<usize>)| frame.allocate(op.result_type(index, dtype), shape);
         let mut results = shapes.iter().enumerate().map(allocate).collect::<Result<SmallVec<[_; 3]>>>()?;
         if is_complex {
-            run_batch::<C128>(frame, &batch, &operands, &mut results, &|matrices| op.run(matrices, dtype))?;
+            run_batch::<C128>(frame, &batch, &operands, &mut results, O::TRANSPOSED, &|matrices| {
+                op.run(matrices, dtype)
+            })?;
         } else {
-            run_batch::<f64>(frame, &batch, &operands, &mut results, &|matrices| op.run(matrices, dtype))?;
+            run_batch::<f64>(frame, &batch, &operands, &mut results, O::TRANSPOSED, &|matrices| {
+                op.run(matrices, dtype)
+            })?;
         }
         drop(given);
         drop(operands);
@@ -179,6 +185,7 @@ fn run_batch<T: Field>(
     batch: &[usize],
     operands: &[&Tensor],
     results: &mut [Tensor],
+    is_transposed: bool,
     run: &(dyn Fn(Matrices<T>) -> Result<Matrices<T>> + Sync),
 ) -> Result<()> {
     if results.iter().all(Tensor::is_empty) {
@@ -203,13 +210,13 @@ fn run_batch<T: Field>(
     frame.threads.for_each_chunk(&mut parts, 1, nanos, |first, parts| {
         for (start, Part { results, outcome }) in (first * share..count).step_by(share).zip(parts) {
             *outcome = (start..count.min(start + share)).try_for_each(|index| {
-                let matrices = operands.iter().map(|operand| load(operand, batch, index));
+                let matrices = operands.iter().map(|operand| load(operand, batch, index, is_transposed));
                 let computed = run(matrices.collect::<Result<_>>()?).map_err(|error| match batch {
                     [] => error,
                     _ => error.at(format_args!("matrix {index} of the batch")),
                 })?;
                 for (((dtype, bytes), matrix), size) in results.iter_mut().zip(&computed).zip(&sizes) {
-                    store(matrix, *dtype, &mut bytes[(index - start) * size..][..*size])?;
+                    store(matrix, is_transposed, *dtype, &mut bytes[(index - start) * size..][..*size])?;
                 }
                 Ok(())
             });
@@ -223,21 +230,24 @@ fn matrix_shape(operand: &Tensor) -> [usize; 2] {
 }
 
 /// The matrix of `operand` that is broadcast to this index of the batch.
-fn load<T: Field>(operand: &Tensor, batch: &[usize], mut index: usize) -> Result<DMatrix<T>> {
+fn load<T: Field>(
+    operand: &Tensor,
+    batch: &[usize],
+    mut index: usize,
+    is_transposed: bool,
+) -> Result<DMatrix<T>> {
     let [rows, columns] = matrix_shape(operand);
     let (mut start, mut stride) = (0, rows * columns);
     for (own, size) in batch_of(operand.shape()).iter().rev().zip(batch.iter().rev()) {
         (start, stride, index) = (start + index % own * stride, stride * own, index / size);
     }
-    let mut matrix = DMatrix::zeros(rows, columns);
+    let mut matrix =
+        if is_transposed { DMatrix::zeros(columns, rows) } else { DMatrix::zeros(rows, columns) };
     macro_rules! fill {
         ($type:ty, $widen:expr) => {{
             let values = &operand.values::<$type>()?[start..];
-            for (column, slots) in matrix.as_mut_slice().chunks_mut(rows.max(1)).enumerate() {
-                for (row, slot) in slots.iter_mut().enumerate() {
-                    *slot = T::from_complex($widen(values[row * columns + column]));
-                }
-            }
+            let widen = |&value: &$type| T::from_complex($widen(value));
+            convert(values, [rows, columns], !is_transposed, matrix.as_mut_slice(), widen)
         }};
     }
     dispatch!(operand.dtype(), [f16, f32, f64],
@@ -248,18 +258,36 @@ fn load<T: Field>(operand: &Tensor, batch: &[usize], mut index: usize) -> Result
     Ok(matrix)
 }
 
-fn store<T: Field>(matrix: &DMatrix<T>, dtype: DType, bytes: &mut [u8]) -> Result<()> {
+/// Fills `out` from a row-major matrix, or from its transpose.
+fn convert<S, T>(
+    source: &[S],
+    [rows, columns]: [usize; 2],
+    transposes: bool,
+    out: &mut [T],
+    change: impl Fn(&S) -> T,
+) {
+    if !transposes {
+        return out.iter_mut().zip(source).for_each(|(slot, value)| *slot = change(value));
+    }
+    for (column, slots) in out.chunks_mut(rows.max(1)).enumerate() {
+        slots.iter_mut().enumerate().for_each(|(row, slot)| *slot = change(&source[row * columns + column]));
+    }
+}
+
+fn store<T: Field>(matrix: &DMatrix<T>, is_transposed: bool, dtype: DType, bytes: &mut [u8]) -> Result<()> {
     if bytes.is_empty() {
         return Ok(());
     }
     let ((rows, columns), values) = (matrix.shape(), matrix.as_slice());
     macro_rules! fill {
         ($type:ty, $narrow:expr) => {
-            for (row, slots) in bytemuck::cast_slice_mut::<_, $type>(bytes).chunks_mut(columns).enumerate() {
-                for (column, slot) in slots.iter_mut().enumerate() {
-                    *slot = $narrow(values[column * rows + row].to_complex());
-                }
-            }
+            convert(
+                values,
+                [columns, rows],
+                !is_transposed,
+                bytemuck::cast_slice_mut::<_, $type>(bytes),
+                |value| $narrow(value.to_complex()),
+            )
         };
     }
     dispatch!(dtype, [f16, f32, f64, i32, i64],

@@ -11,6 +11,7 @@ use super::batch::{Field, Matrices, MatrixOp, Shapes, shapes, side};
 use super::factor::{PivotedLu, cholesky, qr};
 use super::schur::{MAX_SWEEPS, Schur, is_finite};
 use super::singular::Singular;
+use super::spectrum::eigenvalues;
 use crate::Extent;
 
 matrix_ops! {
@@ -128,10 +129,9 @@ impl MatrixOp for SelfAdjointEigV2 {
     fn run<T: Field>(&self, operands: Matrices<T>, _: DType) -> Result<Matrices<T>> {
         let (mut a, n) = (operands[0].lower_triangle(), operands[0].nrows());
         (0..n).for_each(|k| a[(k, k)] = T::from_real(a[(k, k)].real()));
-        if !self.compute_v && is_finite(&a) && a.camax() < 1e150 {
-            let mut values = a.symmetric_eigenvalues();
-            values.as_mut_slice().sort_by(f64::total_cmp);
-            return Ok(smallvec![column_of(values.as_slice())]);
+        if !self.compute_v {
+            let values = Some(a).filter(is_finite).and_then(eigenvalues).ok_or_else(no_eigenvalues)?;
+            return Ok(smallvec![column_of(&values)]);
         }
         let decompose = |a| SymmetricEigen::try_new(a, f64::EPSILON, MAX_SWEEPS * n);
         let eigen = Some(a).filter(is_finite).and_then(decompose).ok_or_else(no_eigenvalues)?;

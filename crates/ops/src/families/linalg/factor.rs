@@ -1,5 +1,8 @@
 //! The factorizations whose pivots, signs and failures must be TensorFlow's, which nalgebra's are not.
 
+use std::sync::LazyLock;
+
+use kernels::Isa;
 use nalgebra::{DMatrix, DMatrixView, DMatrixViewMut};
 use smallvec::SmallVec;
 
@@ -16,13 +19,44 @@ pub enum Triangle {
     Upper,
 }
 
+/// Runs `body` with the machine's widest vectors, which round as any others do.
+#[inline(always)]
+pub fn vectorized<R>(body: impl FnOnce() -> R) -> R {
+    static ISA: LazyLock<Option<Isa>> = LazyLock::new(|| Isa::selected().ok());
+    match *ISA {
+        Some(isa) => isa.run(body),
+        None => body(),
+    }
+}
+
 /// `target -= factor * source`.
+#[inline(always)]
 pub fn subtract<T: Field>(target: &mut [T], factor: T, source: &[T]) {
-    target.iter_mut().zip(source).for_each(|(target, &source)| *target -= factor * source);
+    subtract_all(target, [(factor, source)]);
+}
+
+/// Subtracts several multiples in one pass. Chunks keep short slices from running in the compiler's scalar tail.
+#[inline(always)]
+pub fn subtract_all<T: Field, const N: usize>(target: &mut [T], mut terms: [(T, &[T]); N]) {
+    terms.iter_mut().for_each(|(_, source)| *source = &source[..target.len()]);
+    let (chunks, rest) = target.as_chunks_mut::<8>();
+    for (index, chunk) in chunks.iter_mut().enumerate() {
+        let mut lanes = *chunk;
+        for (factor, source) in terms {
+            lanes.iter_mut().zip(source.as_chunks::<8>().0[index]).for_each(|(lane, x)| *lane -= factor * x);
+        }
+        *chunk = lanes;
+        // Or else the compiler would gather across chunks.
+        std::hint::black_box(());
+    }
+    for (factor, source) in terms {
+        rest.iter_mut().zip(source.as_chunks::<8>().1).for_each(|(target, &x)| *target -= factor * x);
+    }
 }
 
 /// Conjugates `a`, which is as long as `b`. Several sums run side by side.
-fn dot<T: Field>(a: &[T], b: &[T]) -> T {
+#[inline(always)]
+pub fn dot<T: Field>(a: &[T], b: &[T]) -> T {
     let (mut sums, (a, a_rest), (b, b_rest)) = ([T::zero(); 8], a.as_chunks::<8>(), b.as_chunks::<8>());
     a.iter().zip(b).for_each(|(a, b)| (0..8).for_each(|lane| sums[lane] += a[lane].conjugate() * b[lane]));
     a_rest
@@ -35,40 +69,54 @@ fn dot<T: Field>(a: &[T], b: &[T]) -> T {
 
 /// Overwrites `b` with the solution of `a x = b`, reading only a triangle of `a`.
 pub fn solve_triangular<T: Field>(a: &DMatrix<T>, triangle: Triangle, b: &mut DMatrix<T>) {
-    substitute(a.view_range(.., ..), triangle, &mut b.view_range_mut(.., ..));
+    let mut rows = b.transpose();
+    solve_transposed(&a.transpose(), triangle, &mut rows);
+    rows.transpose_to(b);
 }
 
-fn substitute<T: Field>(a: DMatrixView<T>, triangle: Triangle, b: &mut DMatrixViewMut<T>) {
-    if a.nrows() <= PANEL {
-        return substitute_rows(a, triangle, b);
+/// As [`solve_triangular`], given the transposes of `a` and `b`. That makes rows contiguous, which each step works on.
+pub fn solve_transposed<T: Field>(a: &DMatrix<T>, triangle: Triangle, b: &mut DMatrix<T>) {
+    if !b.is_empty() {
+        substitute(a.view_range(.., ..), triangle, b.as_mut_slice());
     }
-    let (mut first, mut second) = (0..a.nrows() / 2, a.nrows() / 2..a.nrows());
+}
+
+fn substitute<T: Field>(a: DMatrixView<T>, triangle: Triangle, rows: &mut [T]) {
+    let (n, width) = (a.nrows(), rows.len() / a.nrows());
+    if n <= PANEL {
+        return vectorized(
+            #[inline(always)]
+            || substitute_rows(a, triangle, rows, width),
+        );
+    }
+    let (top, bottom) = rows.split_at_mut(n / 2 * width);
+    let mut halves = [(0..n / 2, top), (n / 2..n, bottom)];
     if triangle == Triangle::Upper {
-        std::mem::swap(&mut first, &mut second);
+        halves.reverse();
     }
-    let (mut solved, mut rest) = b.rows_range_pair_mut(first.clone(), second.clone());
-    substitute(a.view_range(first.clone(), first.clone()), triangle, &mut solved);
-    rest.gemm(-T::one(), &a.view_range(second.clone(), first), &solved, T::one());
-    substitute(a.view_range(second.clone(), second), triangle, &mut rest);
+    let [(first, solved), (second, rest)] = halves;
+    substitute(a.view_range(first.clone(), first.clone()), triangle, solved);
+    let (solved, factors) =
+        (DMatrixView::from_slice(solved, width, first.len()), a.view_range(first, second.clone()));
+    DMatrixViewMut::from_slice(rest, width, second.len()).gemm(-T::one(), &solved, &factors, T::one());
+    substitute(a.view_range(second.clone(), second), triangle, rest);
 }
 
-/// Works along the rows of `b`, which are long where its columns are short.
-fn substitute_rows<T: Field>(a: DMatrixView<T>, triangle: Triangle, b: &mut DMatrixViewMut<T>) {
-    let (n, width, mut rows) = (a.nrows(), b.ncols(), b.transpose());
-    let place = |step: usize| if triangle == Triangle::Upper { n - 1 - step } else { step };
-    for step in 0..n {
+#[inline(always)]
+fn substitute_rows<T: Field>(a: DMatrixView<T>, triangle: Triangle, rows: &mut [T], width: usize) {
+    let place = |step: usize| if triangle == Triangle::Upper { a.nrows() - 1 - step } else { step };
+    for step in 0..a.nrows() {
         let ranges = |other: usize| [place(step), other].map(|row| row * width..(row + 1) * width);
         for earlier in (0..step).map(place) {
-            if let Ok([row, solved]) = rows.as_mut_slice().get_disjoint_mut(ranges(earlier)) {
-                subtract(row, a[(place(step), earlier)], solved);
+            if let Ok([row, solved]) = rows.get_disjoint_mut(ranges(earlier)) {
+                subtract(row, a[(earlier, place(step))], solved);
             }
         }
         if triangle != Triangle::UnitLower {
             let pivot = a[(place(step), place(step))];
-            rows.as_mut_slice()[place(step) * width..][..width].iter_mut().for_each(|x| *x /= pivot);
+            rows[place(step) * width..][..width].iter_mut().for_each(|x| *x /= pivot);
         }
     }
-    rows.transpose_to(b);
 }
 
 /// `P A = L U`, with the largest pivot of each column.
@@ -103,7 +151,9 @@ impl<T: Field> PivotedLu<T> {
             if end < n {
                 let (panel, mut right) = a.columns_range_pair_mut(start..end, end..n);
                 let (mut upper, mut rest) = right.rows_range_pair_mut(start..end, end..n);
-                substitute(panel.rows_range(start..end), Triangle::UnitLower, &mut upper);
+                let mut rows = upper.transpose();
+                solve_transposed(&panel.rows_range(start..end).transpose(), Triangle::UnitLower, &mut rows);
+                rows.transpose_to(&mut upper);
                 rest.gemm(-T::one(), &panel.rows_range(end..n), &upper, T::one());
             }
         }
@@ -125,10 +175,10 @@ impl<T: Field> PivotedLu<T> {
     }
 
     pub fn solve(&self, b: DMatrix<T>) -> DMatrix<T> {
-        let mut x = self.permute(b);
-        solve_triangular(&self.factors, Triangle::UnitLower, &mut x);
-        solve_triangular(&self.factors, Triangle::Upper, &mut x);
-        x
+        let (factors, mut x) = (self.factors.transpose(), self.permute(b).transpose());
+        solve_transposed(&factors, Triangle::UnitLower, &mut x);
+        solve_transposed(&factors, Triangle::Upper, &mut x);
+        x.transpose()
     }
 }
 

@@ -9,6 +9,7 @@ mod factor;
 mod schur;
 mod singular;
 mod solvers;
+mod spectrum;
 #[cfg(test)]
 mod tests;
 

@@ -5,7 +5,7 @@ use smallvec::smallvec;
 use tensor::{DType, Result, bail, ensure};
 
 use super::batch::{Field, Matrices, MatrixOp, Shapes, equations, shapes, side};
-use super::factor::{PivotedLu, Triangle, cholesky, solve_triangular};
+use super::factor::{PivotedLu, Triangle, cholesky, solve_transposed, solve_triangular};
 use super::singular::Singular;
 use crate::Extent;
 
@@ -64,6 +64,7 @@ impl MatrixOp for MatrixSolve {
 
 impl MatrixOp for MatrixTriangularSolve {
     const BROADCASTS: bool = true;
+    const TRANSPOSED: bool = true;
 
     fn shapes<D: Extent>(&self, matrices: &[[D; 2]]) -> Result<Shapes<D>> {
         solution_shape(matrices)
@@ -71,7 +72,7 @@ impl MatrixOp for MatrixTriangularSolve {
 
     fn run<T: Field>(&self, mut operands: Matrices<T>, _: DType) -> Result<Matrices<T>> {
         let triangle = if self.lower == self.adjoint { Triangle::Upper } else { Triangle::Lower };
-        solve_triangular(&with_adjoint(operands.remove(0), self.adjoint), triangle, &mut operands[0]);
+        solve_transposed(&with_adjoint(operands.remove(0), self.adjoint), triangle, &mut operands[0]);
         Ok(operands)
     }
 }

@@ -34,6 +34,8 @@ fn check_factors<T: Field>(seed: u64) {
     let hermitian = &a + a.adjoint();
     let eigen = SelfAdjointEigV2 { compute_v: true }.run(smallvec![hermitian.clone()], DType::F64).unwrap();
     let scaled = &eigen[1] * DMatrix::from_diagonal(&eigen[0].column(0));
+    let values = SelfAdjointEigV2 { compute_v: false }.run(smallvec![hermitian.clone()], DType::F64).unwrap();
+    assert_small((&values[0] - &eigen[0]).norm(), "the eigenvalues alone");
     assert_small((hermitian * &eigen[1] - scaled).norm() + skew(&eigen[1]), "SelfAdjointEigV2");
 
     let a = a.map(T::to_complex);

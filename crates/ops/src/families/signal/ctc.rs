@@ -2,6 +2,7 @@
 
 use std::hint::select_unpredictable;
 
+use bytemuck::Pod;
 use runtime::{Frame, Kernel};
 use tensor::{Code, DType, Error, Result, Tensor, bail, dispatch, ensure};
 
@@ -94,13 +95,14 @@ fn results(sequences: &Sequences, paths: &[Vec<Path>], count: usize) -> Result<V
     let mut results = vec![Tensor::default(); 3 * count];
     for rank in 0..count {
         let rows = || paths.iter().map(|paths| &paths[rank].0);
-        let values: Vec<_> = rows().flatten().copied().collect();
-        let indices: Vec<_> = (0_i64..)
-            .zip(rows())
-            .flat_map(|(row, labels)| (0..labels.len() as i64).flat_map(move |at| [row, at]))
-            .collect();
-        results[rank] = Tensor::new(&[values.len(), 2], &indices)?;
-        results[count + rank] = Tensor::new(&[values.len()], &values)?;
+        let total = rows().map(Vec::len).sum();
+        let (mut indices, mut values) = (Vec::with_capacity(total), Vec::with_capacity(total));
+        for (row, labels) in (0_i64..).zip(rows()) {
+            indices.extend((0..labels.len()).map(|at| [row, at as i64]));
+            values.extend_from_slice(labels);
+        }
+        results[rank] = Tensor::new(&[total, 2], indices.as_flattened())?;
+        results[count + rank] = Tensor::new(&[total], &values)?;
         results[2 * count + rank] =
             Tensor::new(&[2], &[paths.len() as i64, rows().map(Vec::len).max().unwrap_or(0) as i64])?;
     }
@@ -122,13 +124,11 @@ fn infer_paths(logits: &Fact, results: &mut [Fact]) -> Option<()> {
 /// A kernel that finds `count` paths through each sequence.
 fn decoder(
     count: usize,
-    nanos: usize,
-    decode: impl Fn(&Sequences, usize) -> Result<Vec<Path>> + Send + Sync + 'static,
+    decode: impl Fn(&Frame, &Sequences) -> Result<Vec<Vec<Path>>> + Send + Sync + 'static,
 ) -> Kernel {
     Kernel::new(move |frame| {
         let sequences = Sequences::new(frame.input(0), frame.input(1), Code::FailedPrecondition)?;
-        let paths = sequences.map(frame, nanos, |sequence| Some(decode(&sequences, sequence)));
-        let paths = paths.into_iter().flatten().collect::<Result<Vec<_>>>()?;
+        let paths = decode(frame, &sequences)?;
         results(&sequences, &paths, count)?
             .into_iter()
             .enumerate()
@@ -143,27 +143,60 @@ op! {
     attrs { merge_repeated: bool = false, blank_index: i64 = -1 }
 }
 
+impl CTCGreedyDecoder {
+    /// Finds the paths of some sequences side by side, which reads the logits in their order.
+    fn follow<T: Pod + PartialOrd + Into<f64>>(
+        &self,
+        &Sequences { logits, lengths, classes }: &Sequences,
+        blank: usize,
+        first: usize,
+        paths: &mut [Vec<Path>],
+    ) {
+        let mut previous = vec![blank; paths.len()];
+        for (time, steps) in
+            (0..).zip(bytemuck::cast_slice::<_, T>(logits.bytes()).chunks(lengths.len() * classes))
+        {
+            let steps = steps[first * classes..].chunks_exact(classes).zip(&lengths[first..]);
+            for ((paths, previous), (logits, &length)) in paths.iter_mut().zip(&mut previous).zip(steps) {
+                if time >= i64::from(length) {
+                    continue;
+                }
+                let (mut best, mut largest) = (0, logits[0]);
+                for (class, &logit) in logits.iter().enumerate() {
+                    best = select_unpredictable(logit > largest, class, best);
+                    largest = if logit > largest { logit } else { largest };
+                }
+                let (labels, cost) = &mut paths[0];
+                if best != blank && !(self.merge_repeated && *previous == best) {
+                    labels.reserve((i64::from(length) - time) as usize);
+                    labels.push(best as i64);
+                }
+                (*cost, *previous) = (*cost - largest.into(), best);
+            }
+        }
+    }
+}
+
 impl Primitive for CTCGreedyDecoder {
     fn infer(&self, operands: &[&Fact], results: &mut [Fact]) -> Option<()> {
         infer_paths(operands[0], results)
     }
 
     fn bind(self, _: &Bind) -> Result<Kernel> {
-        Ok(decoder(1, 2, move |sequences, sequence| {
+        Ok(decoder(1, move |frame, sequences| {
             let blank = tensor::resolve_axis(self.blank_index, sequences.classes)
                 .map_err(|error| error.at("blank_index"))?;
-            let (mut labels, mut cost, mut previous) = (Vec::new(), 0.0, None);
-            sequences.for_each_step(sequence, |logits| {
-                let largest =
-                    logits.iter().fold(logits[0], |most, &logit| if logit > most { logit } else { most });
-                let best = (0..logits.len())
-                    .rfold(0, |best, class| select_unpredictable(logits[class] == largest, class, best));
-                if best != blank && !(self.merge_repeated && previous == Some(best)) {
-                    labels.push(best as i64);
-                }
-                (cost, previous) = (cost - logits[best], Some(best));
-            });
-            Ok(vec![(labels, cost)])
+            let mut paths = vec![vec![Path::default()]; sequences.lengths.len()];
+            frame.threads.for_each_chunk(
+                &mut paths,
+                1,
+                sequences.logits.len(),
+                |first, paths| match sequences.logits.dtype() {
+                    DType::F32 => self.follow::<f32>(sequences, blank, first, paths),
+                    _ => self.follow::<f64>(sequences, blank, first, paths),
+                },
+            );
+            Ok(paths)
         }))
     }
 }
@@ -187,7 +220,7 @@ impl Primitive for CTCBeamSearchDecoder {
             (1..=beam_width).contains(&top_paths),
             "top_paths must be from 1 to {beam_width}, got {top_paths}"
         );
-        Ok(decoder(top_paths, 50, move |sequences, sequence| {
+        let search = move |sequences: &Sequences, sequence| {
             let mut search = beam::Search::new(beam_width);
             sequences.for_each_step(sequence, |logits| {
                 normalize(logits);
@@ -208,6 +241,13 @@ impl Primitive for CTCBeamSearchDecoder {
                 paths.iter_mut().for_each(|path| path.0.dedup());
             }
             Ok(paths)
+        };
+        Ok(decoder(top_paths, move |frame, sequences| {
+            sequences
+                .map(frame, 50, |sequence| Some(search(sequences, sequence)))
+                .into_iter()
+                .flatten()
+                .collect()
         }))
     }
 }

@@ -20,6 +20,32 @@ op! {
     attrs { validate_indices: bool = true }
 }
 
+impl SparseToDense {
+    /// Writes `count` entries, whose values have `size` bytes and lie `step` elements apart.
+    #[inline(always)]
+    fn place(
+        &self,
+        mut indices: &[i64],
+        shape: &[i64],
+        count: usize,
+        (values, size, step): (&[u8], usize, usize),
+        out: &mut [u8],
+    ) -> Result<()> {
+        let (mut previous, mut unused, is_checked) = (&indices[..0], 0, self.validate_indices);
+        for entry in 0..count {
+            let index;
+            (index, indices) = indices.split_at(shape.len());
+            let position = position_in(index, shape)?;
+            if position < unused && is_checked {
+                check_follows(previous, index)?;
+            }
+            (previous, unused) = (index, position + 1);
+            move_rows(out, values, size, std::iter::once((position, entry * step)));
+        }
+        Ok(())
+    }
+}
+
 impl Primitive for SparseToDense {
     fn infer(&self, operands: &[&Fact], results: &mut [Fact]) -> Option<()> {
         results[0].set_shape(operands[1].elements()?.into_iter().map(as_size))
@@ -43,22 +69,14 @@ impl Primitive for SparseToDense {
             let (filler, size) = (require_rank(frame.input(3), 0, "default_value")?, values.dtype().size());
             // The entries of a scalar have no coordinates, so any number of them takes no memory.
             let count = if rank == 0 { count.min(values.len().max(2)) } else { count };
-            let (indices, step) = (&indices[..], values.rank());
-            let index = |entry: usize| &indices[entry * rank..][..rank];
+            let (indices, step) = (&indices[..count * rank], values.rank());
             Ok([over_filler(frame, &dims_of(&shape)?, values, filler, &mut |out, source| {
-                let (mut previous, shape) = (None, &shape[..]);
-                for entry in 0..count {
-                    // Most are matrices, for which this unrolls.
-                    let position = match (index(entry), shape) {
-                        (index @ [_, _], shape @ [_, _]) => position_in(index, shape)?,
-                        (index, shape) => position_in(index, shape)?,
-                    };
-                    if self.validate_indices && previous.replace(position) >= Some(position) {
-                        check_follows(index(entry - 1), index(entry))?;
-                    }
-                    move_rows(out, source, size, std::iter::once((position, entry * step)));
+                // Most are matrices of such elements, for which the loop unrolls.
+                match (&shape[..], size) {
+                    (shape @ [_, _], 4) => self.place(indices, shape, count, (source, 4, step), out),
+                    (shape @ [_, _], 8) => self.place(indices, shape, count, (source, 8, step), out),
+                    (shape, size) => self.place(indices, shape, count, (source, size, step), out),
                 }
-                Ok(())
             })?])
         })
     }
