@@ -35,6 +35,20 @@ pub(crate) trait Conversions: pulp::Simd {
         array::from_fn(|lane| lanes.get(lane).map_or(0, |&lane| lane as u8))
     }
 
+    /// Under 16 bytes, and then zeros.
+    #[inline(always)]
+    fn load_few(self, bytes: &[u8]) -> [u8; 16] {
+        let mut all = [0; 16];
+        copy_few(bytes, &mut all[..bytes.len()]);
+        all
+    }
+
+    /// Fills under 16 bytes.
+    #[inline(always)]
+    fn store_few(self, out: &mut [u8], bytes: [u8; 16]) {
+        copy_few(&bytes, out);
+    }
+
     /// The lanes of four vectors, each of which is at most 255, as the bytes of one.
     #[inline(always)]
     fn narrow_four(self, vectors: [Self::u32s; 4]) -> Self::u32s {
@@ -71,6 +85,11 @@ mod x86 {
     use pulp::cast;
     use pulp::x86::{V3, V4};
 
+    #[inline(always)]
+    fn first_of_16(count: usize) -> u16 {
+        (1 << (count % 16)) - 1
+    }
+
     impl super::Conversions for V4 {
         #[inline(always)]
         fn to_floats(self, integers: Self::u32s) -> Self::f32s {
@@ -90,6 +109,26 @@ mod x86 {
         #[inline(always)]
         fn narrow(self, lanes: Self::u32s) -> [u8; 16] {
             cast(self.avx512f._mm512_cvtepi32_epi8(cast(lanes)))
+        }
+
+        #[inline(always)]
+        fn load_few(self, bytes: &[u8]) -> [u8; 16] {
+            // SAFETY: The mask leaves out all that lies past the slice.
+            cast(unsafe {
+                self.avx512bw._mm_maskz_loadu_epi8(first_of_16(bytes.len()), bytes.as_ptr().cast())
+            })
+        }
+
+        #[inline(always)]
+        fn store_few(self, out: &mut [u8], bytes: [u8; 16]) {
+            // SAFETY: The mask leaves out all that lies past the slice.
+            unsafe {
+                self.avx512bw._mm_mask_storeu_epi8(
+                    out.as_mut_ptr().cast(),
+                    first_of_16(out.len()),
+                    cast(bytes),
+                )
+            }
         }
 
         #[inline(always)]
@@ -162,7 +201,7 @@ pub(crate) fn store_bytes<S: Vectors>(simd: S, out: &mut [u8], lanes: S::u32s) {
     let bytes = simd.narrow(lanes);
     match out.get_mut(..S::LANES) {
         Some(whole) => whole.copy_from_slice(&bytes[..S::LANES]),
-        None => copy_few(&bytes, out),
+        None => simd.store_few(out, bytes),
     }
 }
 
@@ -199,7 +238,7 @@ pub(crate) fn load_bytes<S: Vectors>(simd: S, bytes: &[u8]) -> S::u32s {
     let mut lanes = [0; 16];
     match bytes.get(..S::LANES) {
         Some(whole) => lanes[..S::LANES].copy_from_slice(whole),
-        None => copy_few(bytes, &mut lanes[..bytes.len()]),
+        None => lanes = simd.load_few(bytes),
     }
     simd.widen(lanes)
 }

@@ -3,11 +3,14 @@
 //! As in [`super::pairs`], neighbours along the depth share a word: four bytes where the CPU sums their products without
 //! saturating, and else two halves.
 
+use std::ops::Range;
+
 use bytemuck::cast;
 
-use super::output::{load, store};
+use super::output::{Output, Place, load};
 use super::tile::{Multiplier, Strip};
 use crate::Isa;
+use crate::conv::quantized::finish::{Coding, Finish};
 #[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
 use crate::isa::Set;
 use crate::isa::{Vectors, with_vectors};
@@ -30,14 +33,17 @@ pub(crate) const LANE_ROWS: usize = 7;
 
 macro_rules! with_multiplier {
     ($integers:expr, |$simd:ident, $multiplier:ident| $body:expr) => {
+        with_multiplier!($integers, |$simd, $multiplier| $body, on_bytes: $body)
+    };
+    ($integers:expr, |$simd:ident, $multiplier:ident| $body:expr, on_bytes: $on_bytes:expr) => {
         match ($integers, Halves) {
             (Integers::Halves(isa), $multiplier) => with_vectors!(isa, $simd => $body),
             #[cfg(target_arch = "x86_64")]
-            (Integers::Avx512($multiplier @ Bytes($simd)), _) => $body,
+            (Integers::Avx512($multiplier @ Bytes($simd)), _) => $on_bytes,
             #[cfg(target_arch = "x86_64")]
-            (Integers::Avx2($multiplier @ Bytes($simd)), _) => $body,
+            (Integers::Avx2($multiplier @ Bytes($simd)), _) => $on_bytes,
             #[cfg(target_arch = "aarch64")]
-            (Integers::Neon($multiplier @ Bytes($simd)), _) => $body,
+            (Integers::Neon($multiplier @ Bytes($simd)), _) => $on_bytes,
         }
     };
 }
@@ -63,67 +69,116 @@ impl Integers {
         if let Self::Halves(_) = self { 2 } else { 4 }
     }
 
+    /// With a `coding`, which needs bytes and the whole depth, the strip's output only tells the places in the codes.
+    ///
     /// # Safety
     /// As [`Strip::multiply`], for panels of the set's whole width.
-    pub(super) unsafe fn multiply(self, strip: &Strip) {
+    pub(super) unsafe fn multiply(self, strip: &Strip, coding: Option<&Coding>) {
+        assert!(coding.is_none() || self.per_word() == 4 && strip.complete && !strip.resume);
         // SAFETY: As the caller promised.
-        with_multiplier!(self, |simd, multiplier| unsafe { strip.multiply_spans(simd, multiplier) })
+        unsafe {
+            with_multiplier!(self, |simd, multiplier| strip.multiply_spans(simd, multiplier), on_bytes: match coding {
+                Some(coding) => strip.multiply_spans(simd, Coded(multiplier, coding)),
+                None => strip.multiply_spans(simd, multiplier),
+            })
+        }
     }
 
-    /// Each lane by itself, for [`LANE_ROWS`] rows at a time: `sums[row] = Σ words[row * step + tap] * weights[tap]`.
+    /// Finishes some `rows` of an image, of which each lane is summed by itself.
     ///
-    /// Each tap has `width` weights, which are whole vectors, and each row as many sums.
-    pub fn multiply_lanes(
-        self,
-        words: &[f32],
-        step: usize,
-        taps: &[usize],
-        weights: &[f32],
-        sums: &mut [f32],
-    ) {
-        #[inline(always)]
-        fn run<S: Vectors>(
-            simd: S,
-            multiplier: impl Multiplier<S>,
-            words: &[f32],
-            step: usize,
-            taps: &[usize],
-            weights: &[f32],
-            sums: &mut [f32],
-        ) {
-            let (width, reach) = (
-                weights.len() / taps.len(),
-                taps.iter().max().map_or(0, |last| last.strict_add(step.strict_mul(LANE_ROWS - 1))),
-            );
-            for (tile, sums) in sums.chunks_exact_mut(LANE_ROWS * width).enumerate() {
-                let words = words[tile * LANE_ROWS * step..][..reach.strict_add(width)].as_ptr();
-                for column in (0..width / S::LANES).map(|vector| vector * S::LANES) {
-                    let mut own = [simd.splat_f32s(0.0); LANE_ROWS];
-                    // SAFETY: The vectors lie in the slices that were just taken, and in the weights.
-                    unsafe {
-                        for (index, tap) in taps.iter().enumerate() {
-                            let weight = load(simd, weights.as_ptr().add(index * width + column), S::LANES);
-                            for (row, sum) in own.iter_mut().enumerate() {
-                                *sum = multiplier.multiply_add(
-                                    simd,
-                                    load(simd, words.add(row * step + tap + column), S::LANES),
-                                    weight,
-                                    *sum,
-                                );
-                            }
-                        }
-                        for (row, sum) in own.into_iter().enumerate() {
-                            store(simd, sums.as_mut_ptr().add(row * width + column), S::LANES, sum);
-                        }
-                    }
-                }
-            }
-        }
+    /// # Safety
+    /// As [`Finish::block`].
+    pub unsafe fn multiply_lanes(self, lanes: &Lanes, finish: &Finish, image: usize, rows: Range<usize>) {
         with_multiplier!(self, |simd, multiplier| multiplier.enable(
             simd,
             #[inline(always)]
-            || run(simd, multiplier, words, step, taps, weights, sums)
+            // SAFETY: As the caller promised.
+            || unsafe { lanes.multiply(simd, multiplier, finish, image, rows) }
         ))
+    }
+}
+
+/// `sums[row] = Σ words[row * step + tap] * weights[tap]`, for whole tiles of [`LANE_ROWS`] rows.
+pub(crate) struct Lanes<'a> {
+    pub words: &'a [f32],
+    pub step: usize,
+    pub taps: &'a [usize],
+    /// For each tap, whole vectors for all columns.
+    pub weights: &'a [f32],
+}
+
+impl Lanes<'_> {
+    #[inline(always)]
+    unsafe fn multiply<S: Vectors>(
+        &self,
+        simd: S,
+        multiplier: impl Multiplier<S>,
+        finish: &Finish,
+        image: usize,
+        rows: Range<usize>,
+    ) {
+        let (&Self { words, step, taps, weights }, columns) = (self, finish.columns());
+        let width = columns.next_multiple_of(S::LANES);
+        let reach =
+            step.strict_mul(rows.len().next_multiple_of(LANE_ROWS).saturating_sub(1)).strict_add(width);
+        assert!(
+            weights.len() == taps.len() * width
+                && taps.iter().all(|tap| tap.strict_add(reach) <= words.len())
+        );
+        for column in (0..columns).step_by(S::LANES) {
+            let last_lanes = S::LANES.min(columns - column);
+            let channels = [finish.affine.channels(simd, image, column, last_lanes)];
+            for row in rows.clone().step_by(LANE_ROWS) {
+                let mut sums = [[simd.splat_f32s(0.0)]; LANE_ROWS];
+                let place =
+                    Place { offset: row * columns + column, column, rows: rows.end - row, last_lanes };
+                // SAFETY: The vectors lie in the words and the weights, as was checked, and the place is the caller's.
+                unsafe {
+                    let words = words.as_ptr().add((row - rows.start) * step + column);
+                    for (index, tap) in taps.iter().enumerate() {
+                        let weight = load(simd, weights.as_ptr().add(index * width + column), S::LANES);
+                        for (row, [sum]) in sums.iter_mut().enumerate() {
+                            let word = load(simd, words.add(row * step + tap), S::LANES);
+                            *sum = multiplier.multiply_add(simd, word, weight, *sum);
+                        }
+                    }
+                    finish.tile(simd, &channels, &place, sums);
+                }
+            }
+        }
+    }
+}
+
+/// Makes codes of a tile's sums while they are in registers.
+#[derive(Clone, Copy)]
+struct Coded<'a, M>(M, &'a Coding<'a>);
+
+impl<S: Vectors, M: Multiplier<S>> Multiplier<S> for Coded<'_, M> {
+    #[inline(always)]
+    fn enable(self, simd: S, body: impl FnOnce()) {
+        self.0.enable(simd, body);
+    }
+
+    #[inline(always)]
+    fn multiply_add(self, simd: S, a: S::f32s, b: S::f32s, sum: S::f32s) -> S::f32s {
+        self.0.multiply_add(simd, a, b, sum)
+    }
+
+    #[inline(always)]
+    fn prefetch<const R: usize, const V: usize>(self, simd: S, _: &Output, place: &Place) {
+        self.1.prefetch(simd, place);
+    }
+
+    #[inline(always)]
+    unsafe fn write<const R: usize, const V: usize>(
+        self,
+        simd: S,
+        _: &Strip,
+        place: &Place,
+        sums: [[S::f32s; V]; R],
+    ) {
+        // SAFETY: As the caller promised.
+        unsafe { self.1.write(simd, place, sums) }
     }
 }
 

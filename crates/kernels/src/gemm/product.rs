@@ -14,10 +14,14 @@ use super::pairs::Pairs;
 use super::tile::{FEW_ROWS, HEIGHT, Panels, Prefetch, Run, Strip};
 use crate::Isa;
 use crate::conv::Patches;
+use crate::conv::quantized::finish::Coding;
 use crate::scratch::with_scratch;
 
 /// The most depth in a block, and so in a run.
 pub(crate) const MAX_DEPTH: usize = 1024;
+
+/// So much depth is never cut into blocks.
+pub(crate) const UNCUT_DEPTH: usize = 256;
 
 /// So many weights stay in any cache, however they are walked.
 const CACHED_LEN: usize = 1 << 15;
@@ -49,8 +53,8 @@ pub(crate) enum Right<'a> {
     Packed(&'a [f32]),
     /// Packed too, and the left operand holds pairs as well.
     Pairs(&'a [f32], Pairs),
-    /// Likewise, with integers in both operands and in the output.
-    Integers(&'a [f32], Integers),
+    /// Likewise, with integers in both operands. Their sums go to the output, or else become codes at once.
+    Integers(&'a [f32], Integers, Option<&'a Coding<'a>>),
     Matrix(Matrix<'a>),
 }
 
@@ -83,7 +87,7 @@ impl Blocking {
             return whole;
         }
         // Nothing fetches the first block ahead of time, so it is small where it serves few rows.
-        let len = Self::len(isa).min(rows.max(32) * 512);
+        let len = Self::len(isa).min(rows.max(32) * 2 * UNCUT_DEPTH);
         if layout.depth <= MAX_DEPTH && layout.len() <= len {
             return whole;
         }
@@ -178,7 +182,7 @@ impl Product<'_> {
                     unsafe { self.compute_strips(left, rows.clone(), &block) }
                 };
                 match (self.right, in_place) {
-                    (Right::Packed(packed) | Right::Pairs(packed, _) | Right::Integers(packed, _), _) => {
+                    (Right::Packed(packed) | Right::Pairs(packed, _) | Right::Integers(packed, ..), _) => {
                         let next_block = if depth.end < layout.depth {
                             packed.get(columns.start * layout.depth + depth.end * layout.width)
                         } else {
@@ -274,7 +278,7 @@ impl Product<'_> {
             unsafe {
                 match self.right {
                     Right::Pairs(_, pairs) => pairs.multiply(&strip),
-                    Right::Integers(_, integers) => integers.multiply(&strip),
+                    Right::Integers(_, integers, coding) => integers.multiply(&strip, coding),
                     _ => strip.multiply(self.isa, width),
                 }
             };

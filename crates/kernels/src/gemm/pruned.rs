@@ -1,15 +1,17 @@
 //! Products with weights that are mostly zero, in blocks of four along the depth.
 //!
-//! A few rows lie side by side in a vector, a block of each. More rows are transposed, so that each weight multiplies a vector of
-//! them. Both keep a sum for each place in a block, and so give the same bits.
+//! A vector holds a block of each of a few rows, and is multiplied by a block of weights, repeated. Columns with nearly as many
+//! blocks form a group and go in step, which hides the latency of FMA and saves branches.
 
+use std::array;
 use std::cell::Cell;
 use std::ops::Range;
+
+use bytemuck::{Pod, Zeroable, cast_slice};
 
 use super::output::{Output, Place, load};
 use super::pack::{copy, ranges};
 use super::{Epilogue, Matrix};
-use crate::codes::inlined;
 use crate::isa::{Vectors, vectorized};
 use crate::scratch::with_scratch;
 use crate::{Isa, Threads};
@@ -19,14 +21,15 @@ const BLOCK: usize = 4;
 const MAX_DENSITY: f64 = 0.3;
 /// Fewer weights stay in L1, where the dense product of one row is as quick.
 const MIN_WEIGHTS: usize = 8 << 10;
-const FEW_ROWS: usize = 3;
+/// The columns in a group.
+const GROUP: usize = 4;
 /// The columns that are summed at one time.
 const COLUMNS: usize = 128;
 
 thread_local!(static SCRATCH: Cell<Vec<f32>> = const { Cell::new(Vec::new()) });
 
 fn block_at(b: Matrix, first: usize, column: usize) -> [f32; BLOCK] {
-    std::array::from_fn(|at| {
+    array::from_fn(|at| {
         if first + at < b.rows { b.data[(first + at) * b.row_stride + column * b.column_stride] } else { 0.0 }
     })
 }
@@ -43,55 +46,80 @@ pub fn pays(b: Matrix) -> bool {
         && kept as f64 <= MAX_DENSITY * all as f64
 }
 
-/// The blocks, then where each starts along the depth, and then where each column's blocks end. It suits any instruction set.
-pub fn pack(b: Matrix, column_scale: Option<&[f32]>) -> Vec<f32> {
-    let (mut blocks, mut firsts, mut ends) = (Vec::new(), Vec::new(), Vec::new());
-    for column in 0..b.columns {
-        for first in (0..b.rows).step_by(BLOCK).filter(|&first| block_at(b, first, column) != [0.0; BLOCK]) {
-            blocks.extend(
-                block_at(b, first, column)
-                    .map(|weight| weight * column_scale.map_or(1.0, |scale| scale[column])),
-            );
-            firsts.push(f32::from_bits(first as u32));
-        }
-        ends.push(f32::from_bits(firsts.len() as u32));
-    }
-    [blocks, firsts, ends].concat()
+/// A block of each column in a group, and its index along the depth. A column that has run out takes zeros, one past the last block.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+struct Step {
+    blocks: [[f32; BLOCK]; GROUP],
+    indices: [u32; GROUP],
 }
 
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+struct Group {
+    steps: [u32; 2],
+    /// Counted from the last multiple of [`COLUMNS`].
+    columns: [u8; GROUP],
+}
+
+/// The steps, and then the groups. It suits any instruction set.
+pub fn pack(b: Matrix, column_scale: Option<&[f32]>) -> Vec<f32> {
+    let (mut steps, mut groups) = (Vec::new(), Vec::new());
+    let blocks_of = |column: usize| {
+        let depth = if column < b.columns { b.rows } else { 0 };
+        let all = (0..depth).step_by(BLOCK).map(|first| block_at(b, first, column)).zip(0..);
+        let scaled = |weight| weight * column_scale.map_or(1.0, |scale| scale[column]);
+        Vec::from_iter(
+            all.filter(|(block, _)| *block != [0.0; BLOCK]).map(|(block, index)| (block.map(scaled), index)),
+        )
+    };
+    let padding = ([0.0; BLOCK], b.rows.div_ceil(BLOCK) as u32);
+    for part in ranges(0..b.columns.next_multiple_of(GROUP), COLUMNS) {
+        let mut columns = Vec::from_iter(part.map(blocks_of).zip(0..=u8::MAX));
+        columns.sort_by_key(|(blocks, _)| blocks.len());
+        for group in columns.as_chunks::<GROUP>().0 {
+            let start = steps.len();
+            steps.extend((0..group[GROUP - 1].0.len()).map(|step| {
+                let own = group.each_ref().map(|(blocks, _)| blocks.get(step).unwrap_or(&padding));
+                Step { blocks: own.map(|own| own.0), indices: own.map(|own| own.1) }
+            }));
+            let columns = group.each_ref().map(|&(_, column)| column);
+            groups.push(Group { steps: [start as u32, steps.len() as u32], columns });
+        }
+    }
+    [cast_slice(&steps), cast_slice(&groups)].concat()
+}
+
+/// What [`pack`] made. A damaged file gives wrong sums, but is never read out of bounds.
 #[derive(Clone, Copy)]
 struct Weights<'a> {
-    blocks: &'a [[f32; BLOCK]],
-    firsts: &'a [u32],
-    ends: &'a [u32],
-    /// Where the last block starts. No start is taken to be later, whatever a damaged file says.
-    last: usize,
+    steps: &'a [Step],
+    groups: &'a [Group],
 }
 
-impl Weights<'_> {
-    #[inline(always)]
-    fn range(&self, column: usize) -> Range<usize> {
-        column.checked_sub(1).map_or(0, |before| self.ends[before] as usize)..self.ends[column] as usize
+impl<'a> Weights<'a> {
+    fn of(packed: &'a [f32], columns: usize) -> Self {
+        let bytes: &[u8] = cast_slice(packed);
+        let (steps, groups) =
+            bytes.split_at(bytes.len().saturating_sub(columns.div_ceil(GROUP) * size_of::<Group>()));
+        Self {
+            steps: bytemuck::try_cast_slice(steps).unwrap_or_default(),
+            groups: bytemuck::try_cast_slice(groups).unwrap_or_default(),
+        }
     }
 
+    /// The columns of each group in a part, counted from its start, and their steps.
     #[inline(always)]
-    fn of(&self, column: usize) -> impl Iterator<Item = (usize, &[f32; BLOCK])> {
-        self.within(self.range(column))
-    }
-
-    #[inline(always)]
-    fn within(&self, own: Range<usize>) -> impl Iterator<Item = (usize, &[f32; BLOCK])> {
-        let firsts = self
-            .firsts
-            .get(own.clone())
-            .unwrap_or_default()
-            .iter()
-            .map(|&first| (first as usize).min(self.last));
-        firsts.zip(self.blocks.get(own).unwrap_or_default())
+    fn groups(self, part: &Range<usize>) -> impl Iterator<Item = ([usize; GROUP], &'a [Step])> {
+        let groups = self.groups.get(part.start / GROUP..part.end.div_ceil(GROUP)).unwrap_or_default();
+        groups.iter().map(move |&Group { steps: [start, end], columns }| {
+            let steps = self.steps.get(start as usize..end as usize).unwrap_or_default();
+            (columns.map(|column| usize::from(column) % COLUMNS), steps)
+        })
     }
 }
 
-/// As [`super::multiply_packed`], for a dense `a` and at least a value for each column in `packed`.
+/// As [`super::multiply_packed`], for a dense `a`.
 pub fn multiply(
     isa: Isa,
     threads: Threads,
@@ -101,57 +129,34 @@ pub fn multiply(
     epilogue: &Epilogue,
     out: &mut [f32],
 ) {
-    let (count, depth) =
-        ((packed.len() - columns) / (BLOCK + 1), a.columns.next_multiple_of(BLOCK).max(BLOCK));
-    let (blocks, indices) = packed.split_at(count * BLOCK);
-    let (firsts, ends) = bytemuck::cast_slice(indices).split_at(count);
-    let weights = Weights { blocks: blocks.as_chunks().0, firsts, ends, last: depth - BLOCK };
-    let (output, lanes) = (Output::new(out, a.rows, columns, epilogue), isa.lanes());
-    let are_few = a.rows <= FEW_ROWS.max(2 * lanes / BLOCK);
-    let height = if are_few {
-        lanes / BLOCK
-    } else if a.rows <= lanes * threads.count() {
-        lanes
-    } else {
-        2 * lanes
-    };
+    let (weights, output) = (Weights::of(packed, columns), Output::new(out, a.rows, columns, epilogue));
+    // With more vectors, the rows of a usual layer would not fit in L1.
+    let vectors = if a.rows * BLOCK <= isa.lanes() { 1 } else { 2 };
+    let (width, depth) = (vectors * isa.lanes(), a.columns.div_ceil(BLOCK) + 1);
+    let height = width / BLOCK;
     let (bands, parts) = (a.rows.div_ceil(height), columns.div_ceil(COLUMNS));
-    let nanos = bands * count * if are_few { 1 } else { 3 * height / lanes } / 2;
-    // Tasks take as much of one band as they can, since each transposes it.
-    let unit =
-        parts.div_ceil(if bands % threads.count() == 0 && !are_few { 1 } else { threads.count() }).max(1);
-    let shares = parts.div_ceil(unit);
-    threads.for_each_range(bands * shares, nanos, |tasks| {
-        with_scratch(&SCRATCH, (depth + 2 * COLUMNS) * height + 32, |scratch| {
-            let (x, rest) = scratch.split_at_mut((depth * height).next_multiple_of(16));
-            let (by_column, by_row) = rest.split_at_mut(COLUMNS * height);
-            for task in tasks {
-                let rows = task / shares * height..a.rows.min((task / shares + 1) * height);
-                let (own, first) = (a.part(rows.clone(), 0..a.columns), task % shares * unit * COLUMNS);
-                if are_few {
-                    interleave(own, height, &mut x[..depth * height]);
-                } else {
-                    let (values, padding) = x.split_at_mut(a.columns * height);
-                    copy(isa, own.transposed(), values, height);
-                    padding.fill(0.0);
-                }
+    // A few bands do not repay each thread's reading all weights.
+    let shares = if bands < 4 * threads.count() { threads.count().min(parts) } else { 1 };
+    threads.for_each_range(shares * bands, bands * weights.steps.len() * vectors, |tasks| {
+        with_scratch(&SCRATCH, (depth + 2 * COLUMNS) * width, |scratch| {
+            let (x, rest) = scratch.split_at_mut(depth * width);
+            let (by_column, by_row) = rest.split_at_mut(COLUMNS * width);
+            for (share, band) in tasks.map(|task| (task / bands, task % bands)) {
+                let rows = band * height..a.rows.min((band + 1) * height);
+                let own = a.part(rows.clone(), 0..a.columns);
+                interleave(own, height, x);
                 let is_finite =
-                    vectorized!(isa, _simd => x[..depth * height].iter().fold(true, |all, value| all & value.is_finite()));
-                for part in ranges(first..columns.min(first + unit * COLUMNS), COLUMNS) {
-                    if are_few {
-                        vectorized!(isa, simd => few_rows(simd, weights, x, part.clone(), &mut by_row[..rows.len() * COLUMNS]));
-                    } else {
-                        vectorized!(isa, simd => match height / lanes {
-                            1 => many_rows::<_, 1>(simd, weights, x, part.clone(), by_column),
-                            _ => many_rows::<_, 2>(simd, weights, x, part.clone(), by_column),
-                        });
-                        let sums = Matrix::row_major(by_column, part.len(), height)
-                            .transposed()
-                            .part(0..rows.len(), 0..part.len());
-                        copy(isa, sums, &mut by_row[..rows.len() * COLUMNS], COLUMNS);
-                    }
+                    vectorized!(isa, _simd => x.iter().fold(true, |all, value| all & value.is_finite()));
+                let [first, end] =
+                    [share, share + 1].map(|share| columns.min(share * parts / shares * COLUMNS));
+                for part in ranges(first..end, COLUMNS) {
+                    vectorized!(isa, simd => match vectors {
+                        1 => sum::<_, 1>(simd, weights, x, &part, by_column),
+                        _ => sum::<_, 2>(simd, weights, x, &part, by_column),
+                    });
+                    copy(isa, Matrix::row_major(by_column, part.len(), width).transposed(), by_row, COLUMNS);
                     if !is_finite {
-                        poison(weights, own, part.clone(), by_row);
+                        poison(weights, own, &part, by_row);
                     }
                     // SAFETY: These outputs exist, and are this task's.
                     unsafe {
@@ -169,95 +174,64 @@ fn interleave(a: Matrix, height: usize, out: &mut [f32]) {
     out.fill(0.0);
     for row in 0..a.rows {
         let (blocks, rest) = a.row(row).as_chunks::<BLOCK>();
-        let mut slots = out.as_chunks_mut::<BLOCK>().0[row..].iter_mut().step_by(height);
-        blocks.iter().zip(&mut slots).for_each(|(block, slot)| *slot = *block);
-        slots.for_each(|slot| slot[..rest.len()].copy_from_slice(rest));
+        let out = out.as_chunks_mut::<BLOCK>().0;
+        out.chunks_exact_mut(height).zip(blocks).for_each(|(slots, block)| slots[row] = *block);
+        out[blocks.len() * height + row][..rest.len()].copy_from_slice(rest);
     }
 }
 
-/// `x` has a vector for each block of the depth. Two columns at a time hide half the latency of FMA.
+/// `x` has `V` vectors for each block of the depth, and `out` gets as many for each column: a sum for each row and place in a block.
 #[inline(always)]
-fn few_rows<S: Vectors>(simd: S, weights: Weights, x: &[f32], columns: Range<usize>, out: &mut [f32]) {
-    let x = S::as_simd_f32s(x).0;
-    assert!(weights.last / BLOCK < x.len());
-    let add = inlined(
-        #[inline(always)]
-        |sums, (first, &block): (usize, &[f32; BLOCK])| {
-            let repeated = [block; 4];
-            // SAFETY: No block starts after the last, which lies in `x`. No vector is longer than four blocks.
-            unsafe {
-                simd.fma(
-                    *x.get_unchecked(first / BLOCK),
-                    load(simd, repeated.as_ptr().cast(), S::LANES),
-                    sums,
-                )
-            }
-        },
-    );
-    for column in columns.clone().step_by(2) {
-        let pair = [column, (column + 1).min(columns.end - 1)];
-        let (own, mut sums) = ([weights.range(pair[0]), weights.range(pair[1])], [simd.splat_f32s(0.0); 2]);
-        let both = own[0].len().min(own[1].len());
-        for (left, right) in weights.of(pair[0]).zip(weights.of(pair[1])) {
-            sums = [add(sums[0], left), add(sums[1], right)];
-        }
-        for ((column, own), mut sums) in pair.into_iter().zip(own).zip(sums) {
-            for block in weights.within(own.start + both..own.end) {
-                sums = add(sums, block);
-            }
-            let rows = bytemuck::cast_slice::<_, [f32; BLOCK]>(std::slice::from_ref(&sums));
-            for (out, sums) in out.chunks_exact_mut(COLUMNS).zip(rows) {
-                out[column - columns.start] = (sums[0] + sums[2]) + (sums[1] + sums[3]);
-            }
-        }
-    }
-}
-
-/// `x` has `V` vectors for each step of the depth, and `out` gets as many for each column.
-#[inline(always)]
-fn many_rows<S: Vectors, const V: usize>(
+fn sum<S: Vectors, const V: usize>(
     simd: S,
     weights: Weights,
     x: &[f32],
-    columns: Range<usize>,
+    part: &Range<usize>,
     out: &mut [f32],
 ) {
     let (x, out) =
         (S::as_simd_f32s(x).0.as_chunks::<V>().0, S::as_mut_simd_f32s(out).0.as_chunks_mut::<V>().0);
-    assert!(weights.last + BLOCK <= x.len());
-    for (column, out) in columns.zip(out) {
-        let mut sums = [[simd.splat_f32s(0.0); V]; BLOCK];
-        for (first, block) in weights.of(column) {
-            for (at, sums) in sums.iter_mut().enumerate() {
-                // SAFETY: No block starts after the last, which lies in `x`.
-                for (sum, &x) in sums.iter_mut().zip(unsafe { x.get_unchecked(first + at) }) {
-                    *sum = simd.fma(x, simd.splat_f32s(block[at]), *sum);
+    let Some(last) = x.len().checked_sub(1) else { return };
+    for (columns, steps) in weights.groups(part) {
+        let mut sums = [[simd.splat_f32s(0.0); V]; GROUP];
+        for step in steps {
+            for (column, sums) in sums.iter_mut().enumerate() {
+                let (x, repeated) = (&x[last.min(step.indices[column] as usize)], [step.blocks[column]; 4]);
+                // SAFETY: No vector is longer than four blocks.
+                let block = unsafe { load(simd, repeated.as_ptr().cast(), S::LANES) };
+                for (sum, &x) in sums.iter_mut().zip(x) {
+                    *sum = simd.fma(x, block, *sum);
                 }
             }
         }
-        for (v, out) in out.iter_mut().enumerate() {
-            *out =
-                simd.add_f32s(simd.add_f32s(sums[0][v], sums[2][v]), simd.add_f32s(sums[1][v], sums[3][v]));
+        for (column, sums) in columns.into_iter().zip(sums) {
+            out[column] = sums;
         }
     }
 }
 
 /// Zero times infinity is NaN, also for the zeros that are not stored.
 #[cold]
-fn poison(weights: Weights, a: Matrix, columns: Range<usize>, sums: &mut [f32]) {
-    for (row, sums) in sums.chunks_mut(COLUMNS).take(a.rows).enumerate() {
+fn poison(weights: Weights, a: Matrix, part: &Range<usize>, sums: &mut [f32]) {
+    for (row, sums) in sums.chunks_mut(BLOCK * COLUMNS).take(a.rows).enumerate() {
         let is_bad = Vec::from_iter(
             a.row(row).chunks(BLOCK).map(|block| block.iter().any(|value| !value.is_finite())),
         );
         let all = is_bad.iter().filter(|&&is_bad| is_bad).count();
-        for (column, sum) in columns.clone().zip(sums) {
-            if weights.of(column).filter(|(first, _)| is_bad[first / BLOCK]).count() < all {
-                *sum = f32::NAN;
+        for (columns, steps) in weights.groups(part) {
+            for (member, column) in columns.into_iter().enumerate() {
+                let met =
+                    steps.iter().filter(|step| is_bad.get(step.indices[member] as usize) == Some(&true));
+                if met.count() < all {
+                    sums[column] = f32::NAN;
+                }
             }
         }
     }
 }
 
+/// Adds up the places in a block, each of which has a row in `sums`.
+///
 /// # Safety
 /// As [`Output::write`].
 #[inline(always)]
@@ -268,16 +242,19 @@ unsafe fn write<S: Vectors>(
     rows: Range<usize>,
     columns: Range<usize>,
 ) {
-    for (row, sums) in rows.zip(sums.chunks_exact(COLUMNS)) {
-        for (column, sums) in columns.clone().step_by(S::LANES).zip(sums.chunks_exact(S::LANES)) {
+    for (row, sums) in rows.zip(sums.chunks_exact(BLOCK * COLUMNS)) {
+        let (sums, stride) = (S::as_simd_f32s(sums).0, COLUMNS / S::LANES);
+        for (vector, column) in columns.clone().step_by(S::LANES).enumerate() {
+            let [a, b, c, d] = array::from_fn(|at| sums[at * stride + vector]);
+            let sum = simd.add_f32s(simd.add_f32s(a, c), simd.add_f32s(b, d));
             let place = Place {
                 offset: row * output.row_stride + column,
                 column,
                 rows: 1,
                 last_lanes: S::LANES.min(columns.end - column),
             };
-            // SAFETY: The chunk is a whole vector, and the place is the caller's.
-            unsafe { output.write(simd, &place, [[load(simd, sums.as_ptr(), S::LANES)]], true) };
+            // SAFETY: The place is the caller's.
+            unsafe { output.write(simd, &place, [[sum]], true) };
         }
     }
 }

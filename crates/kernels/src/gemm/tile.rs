@@ -30,7 +30,7 @@ pub(super) const fn panel_vectors<S: Vectors>() -> usize {
     S::REGISTERS * 3 / 4 / HEIGHT
 }
 
-/// How a tile multiplies the 32 bits in each lane.
+/// How a tile multiplies the 32 bits in each lane, and what becomes of its sums.
 pub(super) trait Multiplier<S: Vectors>: Copy {
     /// As [`Vectors::enable`].
     #[inline(always)]
@@ -39,6 +39,26 @@ pub(super) trait Multiplier<S: Vectors>: Copy {
     }
 
     fn multiply_add(self, simd: S, a: S::f32s, b: S::f32s, sum: S::f32s) -> S::f32s;
+
+    /// As [`Output::prefetch`].
+    #[inline(always)]
+    fn prefetch<const R: usize, const V: usize>(self, simd: S, output: &Output, place: &Place) {
+        output.prefetch::<S, R, V>(simd, place);
+    }
+
+    /// # Safety
+    /// As [`Output::write`].
+    #[inline(always)]
+    unsafe fn write<const R: usize, const V: usize>(
+        self,
+        simd: S,
+        strip: &Strip,
+        place: &Place,
+        sums: [[S::f32s; V]; R],
+    ) {
+        // SAFETY: As the caller promised.
+        unsafe { strip.output.write(simd, place, sums, strip.complete) }
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -226,7 +246,7 @@ impl Strip<'_> {
                     // SAFETY: The place lies in the strip.
                     unsafe { self.output.read(simd, &place, &mut sums) };
                 }
-                self.output.prefetch::<S, R, V>(simd, &place);
+                multiplier.prefetch::<R, V>(simd, &self.output, &place);
                 for run in self.runs {
                     // The loop counts up to zero from the run's end, which saves a register and a comparison.
                     let end = opaque(tile * self.tile_stride + run.len);
@@ -258,7 +278,7 @@ impl Strip<'_> {
                     }
                 }
                 // SAFETY: The place lies in the strip.
-                unsafe { self.output.write(simd, &place, sums, self.complete) };
+                unsafe { multiplier.write(simd, self, &place, sums) };
             }
         }
     }

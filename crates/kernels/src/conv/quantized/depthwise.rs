@@ -3,15 +3,15 @@
 use std::ops::Range;
 
 use super::finish::Finish;
-use super::{BAND, Filter, Input, SUMS};
+use super::{BAND, Filter, Input};
 use crate::codes::sign_flip;
-use crate::gemm::integers::{Integers, LANE_ROWS};
+use crate::gemm::integers::{Integers, LANE_ROWS, Lanes};
 use crate::gemm::pack::ranges;
 use crate::scratch::with_scratch;
 use crate::window::Window;
 use crate::{Isa, Threads};
 
-/// A part of a row has about so many sums, which stay in L1 with its words.
+/// A part of a row has about so many words, which stay in L1.
 const PART_LEN: usize = 3 << 10;
 
 pub(super) struct Depthwise<'a> {
@@ -42,28 +42,26 @@ impl Depthwise<'_> {
         let nanos = rows * width * stride / isa.lanes() * (taps.len() + 3) / 3;
         threads.for_each_range(rows, nanos, |rows| {
             with_scratch(&BAND, layers * layer_len + stride, |words| {
-                with_scratch(&SUMS, part * stride, |sums| {
-                    for (row, pixels) in
-                        rows.flat_map(|row| ranges(0..width, part).map(move |pixels| (row, pixels)))
-                    {
-                        let columns = pixels.start * step..pixels.start * step + span(pixels.len());
-                        for (layer, words) in words.chunks_exact_mut(layer_len).take(layers).enumerate() {
-                            self.fill(row, layer, columns.clone(), &mut words[..columns.len() * channels]);
-                        }
-                        let sums = &mut sums[..pixels.len().next_multiple_of(LANE_ROWS) * stride];
-                        self.integers.multiply_lanes(words, step * channels, &taps, self.weights, sums);
-                        // SAFETY: These rows are this task's.
-                        unsafe {
-                            finish.block(
-                                isa,
-                                sums,
-                                stride,
-                                row * width + pixels.start..row * width + pixels.end,
-                                0..channels,
-                            )
-                        };
+                for (row, pixels) in
+                    rows.flat_map(|row| ranges(0..width, part).map(move |pixels| (row, pixels)))
+                {
+                    let columns = pixels.start * step..pixels.start * step + span(pixels.len());
+                    for (layer, words) in words.chunks_exact_mut(layer_len).take(layers).enumerate() {
+                        self.fill(row, layer, columns.clone(), &mut words[..columns.len() * channels]);
                     }
-                });
+                    let lanes = Lanes { words, step: step * channels, taps: &taps, weights: self.weights };
+                    let own = row * width + pixels.start..row * width + pixels.end;
+                    // SAFETY: These rows are this task's.
+                    unsafe {
+                        self.integers.multiply_lanes(
+                            &lanes,
+                            finish,
+                            row / height / window.output[0],
+                            own.clone(),
+                        );
+                        finish.complete(own, 0..channels);
+                    }
+                }
             });
         });
     }

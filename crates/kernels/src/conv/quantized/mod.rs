@@ -1,10 +1,11 @@
 //! Convolutions and products of eight-bit codes.
 //!
-//! `words` lays the input out as the multiplier wants it, with its padding. The matrix engine sums a block that fits in L1,
-//! and `finish` scales that into the result.
+//! `words` lays the input out as the multiplier wants it, with its padding. `finish` scales the matrix engine's sums into the
+//! result, and `coder` rounds them to codes: in registers where it can, and else from a block that fits in L1.
 
+mod coder;
 mod depthwise;
-mod finish;
+pub(crate) mod finish;
 #[cfg(test)]
 mod tests;
 mod words;
@@ -14,16 +15,17 @@ use std::ops::Range;
 
 use tensor::{DType, Result, Tensor, ensure};
 
+pub use self::coder::{Addition, Rounding};
 use self::depthwise::Depthwise;
 use self::finish::Finish;
-pub use self::finish::{Addition, Rounding, Target};
+pub use self::finish::Target;
 use super::{Filter, Patches};
 use crate::codes::{Scaling, sign_flip};
 use crate::gemm::grid::Grid;
 use crate::gemm::integers::{Integers, LANE_ROWS};
 use crate::gemm::output::Output;
 use crate::gemm::pack::{Layout, ranges};
-use crate::gemm::product::{Blocking, Left, Product, Right};
+use crate::gemm::product::{Blocking, Left, Product, Right, UNCUT_DEPTH};
 use crate::gemm::tile::{HEIGHT, panel_width};
 use crate::gemm::{Epilogue, Matrix};
 use crate::scratch::{check_room, with_scratch};
@@ -234,6 +236,17 @@ impl Quantized {
     ) {
         let (isa, integers, (_, layout)) = (self.isa, self.integers, self.in_words());
         let packed = &bytemuck::cast_slice(self.packed.bytes())[group * layout.len()..][..layout.len()];
+        let first_column = group * layout.columns;
+        if let Some(coding) =
+            finish.coding().filter(|_| integers.per_word() == 4 && layout.depth <= UNCUT_DEPTH)
+        {
+            let (left, right) = (left(rows.clone()), Right::Integers(packed, integers, Some(&coding)));
+            let output = Output::strided(&mut [], self.filter.output_channels);
+            // SAFETY: The grid gives each of the codes to one task, and the output is not used.
+            return unsafe {
+                Product { isa, layout, left, right, output, first_column }.compute_blocks(left, rows, columns)
+            };
+        }
         let panels = (Blocking::len(isa) / layout.depth.max(1)).min(256) / layout.width;
         for columns in ranges(columns, panels.max(1) * layout.width) {
             let stride = columns.len().next_multiple_of(layout.lanes);
@@ -243,7 +256,7 @@ impl Quantized {
                 for rows in ranges(rows.clone(), height) {
                     let output = Output::strided(sums, stride)
                         .shifted((rows.start * stride + columns.start).wrapping_neg());
-                    let (left, right) = (left(rows.clone()), Right::Integers(packed, integers));
+                    let (left, right) = (left(rows.clone()), Right::Integers(packed, integers, None));
                     // SAFETY: The output has been shifted so that these rows and columns are `sums`.
                     unsafe {
                         Product { isa, layout, left, right, output, first_column: 0 }.compute_blocks(
@@ -252,10 +265,15 @@ impl Quantized {
                             columns.clone(),
                         )
                     };
-                    let first = group * layout.columns;
                     // SAFETY: The grid gives each output to one task.
                     unsafe {
-                        finish.block(isa, sums, stride, rows, first + columns.start..first + columns.end)
+                        finish.block(
+                            isa,
+                            sums,
+                            stride,
+                            rows,
+                            first_column + columns.start..first_column + columns.end,
+                        )
                     };
                 }
             });

@@ -208,10 +208,7 @@ impl Primitive for Linear {
             rounded.map_or_else(|| gemm::packed_len(isa, depth, columns), |way| way.packed_len());
         Ok(Kernel::new(move |frame| {
             let (x, weights) = (frame.input(0), frame.input(1).values()?);
-            ensure!(
-                if self.pruned { weights.len() >= columns } else { weights.len() == packed_len },
-                "the weights were not packed for {isa}"
-            );
+            ensure!(self.pruned || weights.len() == packed_len, "the weights were not packed for {isa}");
             let (shape, rows) = self.shape_and_rows(x.shape())?;
             let a = Matrix { data: x.values()?, rows, columns: depth, row_stride: depth, column_stride: 1 };
             frame.finish(finisher.run(frame, &shape, self.columns.len(), |epilogue, out| match &rounded {
