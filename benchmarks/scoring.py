@@ -32,11 +32,18 @@ def seconds(work: Callable[..., object], *arguments: object) -> float:
     return time.perf_counter() - start
 
 
-def score(binary: Path, model: Path, inputs: list[Path], output: Path) -> float:
-    """Gives the peak memory in MiB. A child starts with its parent's, so a lean process stands between."""
+def command(binary: Path, model: Path, inputs: list[Path], output: Path) -> list[str]:
+    return list(map(str, [binary, "score", model, "-i", *inputs, "-o", output]))
+
+
+def run(line: list[str]) -> bytes:
+    return subprocess.run(line, check=True, capture_output=True).stdout
+
+
+def peak_mib(line: list[str]) -> float:
+    """A child starts with its parent's memory, so a lean process stands between."""
     peak = "import resource as r, subprocess as s, sys; s.run(sys.argv[1:], check=True); print(r.getrusage(-1)[2])"
-    line = [sys.executable, "-IS", "-c", peak, binary, "score", model, "-i", *inputs, "-o", output]
-    return int(subprocess.run(line, check=True, capture_output=True).stdout) / 1024  # type: ignore[arg-type]
+    return int(run([sys.executable, "-IS", "-c", peak, *line])) / 1024
 
 
 def examples(zoo: Path) -> list[bytes]:
@@ -82,10 +89,10 @@ def files(zoo: Path, binary: Path, scratch: Path) -> None:
         if name == "wide_deep":
             function(examples=examples(zoo))
         peer = min(seconds(theirs, function, path, batch) for batch in BATCHES)
-        own = min(seconds(score, binary, model, [path], output) for _ in BATCHES)
+        own = min(seconds(run, command(binary, model, [path], output)) for _ in BATCHES)
         got = np.column_stack([np.array(column.to_pylist()) for column in pyarrow.parquet.read_table(output)])
         np.testing.assert_allclose(got, pd.read_parquet(scratch / "theirs.parquet"), rtol=1e-4, atol=1e-4)
-        peaks = [score(binary, model, [path] * times, output) for times in (1, 10)]
+        peaks = [peak_mib(command(binary, model, [path] * times, output)) for times in (1, 10)]
         print(
             f"{name} from {suffix}: {own:.2f} s, {peer / own:.1f}x; {peaks[0]:.0f} MiB, {peaks[1]:.0f} at 10x"
         )

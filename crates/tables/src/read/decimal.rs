@@ -1,8 +1,11 @@
 //! Short decimals, read without the branches on sign and length that a general parser mispredicts.
 
-const BYTES: u128 = u128::MAX / 255;
+use bytemuck::cast;
+use wide::{i8x16, i16x8, u16x8};
+
+/// For 16 digits, by how many of them stand before the point.
 const PLACES: [f64; 16] =
-    [1e0, 1e-1, 1e-2, 1e-3, 1e-4, 1e-5, 1e-6, 1e-7, 1e-8, 1e-9, 1e-10, 1e-11, 1e-12, 1e-13, 1e-14, 1e-15];
+    [1e-16, 1e-15, 1e-14, 1e-13, 1e-12, 1e-11, 1e-10, 1e-9, 1e-8, 1e-7, 1e-6, 1e-5, 1e-4, 1e-3, 1e-2, 1e-1];
 
 /// The finite number that `text` starts with, and its length.
 #[inline]
@@ -15,31 +18,40 @@ pub fn parse(text: &[u8]) -> Option<(f32, usize)> {
 #[inline]
 fn short(text: &[u8]) -> Option<(f32, usize)> {
     let sign = usize::from(*text.first()? == b'-');
-    let bytes: &[u8; 16] = text[sign..].first_chunk()?;
-    let digits = u128::from_le_bytes(*bytes) ^ (BYTES * u128::from(b'0'));
-    let others = (((digits & (BYTES * 0x7f)) + BYTES * 0x76) | digits) & (BYTES * 0x80);
-    let point = others.trailing_zeros() as usize / 8;
-    let has_point = *bytes.get(point)? == b'.';
-    let end = (others & others.wrapping_sub(has_point.into())).trailing_zeros() as usize / 8;
+    let bytes: &[u8; 17] = text[sign..].first_chunk()?;
+    let digits_from =
+        |start: usize| Some(cast::<[u8; 16], i8x16>(*bytes[start..].first_chunk()?) ^ i8x16::splat(0x30));
+    let (digits, later) = (digits_from(0)?, digits_from(1)?);
+    let others = (digits.simd_gt(i8x16::splat(9)) | digits).to_bitmask();
+    let point = others.trailing_zeros() as usize;
+    let (place, has_point) = (PLACES.get(point)?, bytes[point] == b'.');
+    let end = (others & others.wrapping_sub(has_point.into())).trailing_zeros() as usize;
     let count = end - usize::from(has_point);
-    if bytes.get(end)?.eq_ignore_ascii_case(&b'e') || count == 0 {
+    if *bytes.get(end)? | 0x20 == b'e' || count == 0 {
         return None;
     }
-    let whole = (1 << (8 * point)) - 1;
-    let aligned = (digits & whole | digits >> 8 & !whole) << (8 * (16 - count));
-    let number = eight_digits(aligned as u64) * 100_000_000 + eight_digits((aligned >> 64) as u64);
+    // It ends in a zero, and so is exact in an `f64`.
+    let number = sixteen_digits(first_bytes(point).select(digits, later) & first_bytes(count));
     // The product is off by two of its last places at most, which can change the `f32` only beside a tie.
-    let wide = number as i64 as f64 * PLACES[count - point];
+    let wide = number as f64 * place;
     let is_tie = wide.to_bits().wrapping_sub((1 << 28) - 4) & ((1 << 29) - 1) <= 8;
     (!is_tie).then_some((f32::from_bits((wide as f32).to_bits() | (sign as u32) << 31), sign + end))
 }
 
+/// A mask of up to 16 bytes.
+#[inline]
+fn first_bytes(count: usize) -> i8x16 {
+    static EDGE: [[u8; 16]; 2] = [[0xff; 16], [0; 16]];
+    bytemuck::pod_read_unaligned(&EDGE.as_flattened()[16 - count..][..16])
+}
+
 /// The first digit is in the lowest byte.
 #[inline]
-fn eight_digits(digits: u64) -> u64 {
-    let pairs = (digits * 10 + (digits >> 8)) & 0x00ff_00ff_00ff_00ff;
-    let fours = (pairs * 100 + (pairs >> 16)) & 0x0000_ffff_0000_ffff;
-    fours.wrapping_mul(10_000).wrapping_add(fours >> 32) & 0xffff_ffff
+fn sixteen_digits(digits: i8x16) -> i64 {
+    let pairs = (cast::<_, u16x8>(digits) * u16x8::splat(10 << 8 | 1)) >> 8_u32;
+    let fours = cast::<_, i16x8>(pairs).dot(i16x8::from_array([100, 1, 100, 1, 100, 1, 100, 1]));
+    let [a, b, c, d] = fours.to_array().map(i64::from);
+    (a * 10_000 + b) * 100_000_000 + c * 10_000 + d
 }
 
 #[test]
