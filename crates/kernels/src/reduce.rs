@@ -184,7 +184,7 @@ trait Accumulator: Element {
 }
 
 #[inline(always)]
-fn fold<T: Copy>(
+fn fold<T: Element>(
     values: &[T],
     [len, step]: [usize; 2],
     out: &mut [T],
@@ -195,7 +195,10 @@ fn fold<T: Copy>(
     const LANES: usize = 32;
     if step == 1 {
         for (index, result) in out.iter_mut().enumerate() {
-            let (groups, rest) = values[index * len..][..len].as_chunks::<LANES>();
+            let row = &values[index * len..][..len];
+            // The compiler may reorder integers, and makes better vectors of them by itself.
+            let (groups, rest) =
+                if T::DTYPE.is_integer() { (&[][..], row) } else { row.as_chunks::<LANES>() };
             *result = rest.iter().copied().fold(identity, &combine);
             let Some((&(mut lanes), groups)) = groups.split_first() else { continue };
             for group in groups {
@@ -221,7 +224,7 @@ fn fold<T: Copy>(
 }
 
 /// As [`fold`], compiled for each instruction set.
-fn fold_wide<T: Copy>(
+fn fold_wide<T: Element>(
     job: Job,
     values: &[T],
     len_and_step: [usize; 2],

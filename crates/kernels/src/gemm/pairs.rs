@@ -64,7 +64,8 @@ impl Pairs {
 struct Widening;
 
 impl<S: Vectors> Multiplier<S> for Widening {
-    #[inline(always)]
+    // It need not be fast, and there are hundreds of uses.
+    #[inline(never)]
     fn multiply_add(self, simd: S, a: S::f32s, b: S::f32s, sum: S::f32s) -> S::f32s {
         let widened = |mut pairs: S::f32s, shift: u32| {
             let lanes: &mut [u32] = bytemuck::cast_slice_mut(std::slice::from_mut(&mut pairs));

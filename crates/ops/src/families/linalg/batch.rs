@@ -109,7 +109,19 @@ pub fn shapes<D: Extent>(shapes: &[&[D]]) -> Result<Shapes<D>> {
 
 /// The batch's shape, and those of the results with it.
 fn batched_shapes<O: MatrixOp, D: Extent>(op: &O, operands: &[&[D]]) -> Result<(Dims<D>, Shapes<D>)> {
-    let (operands, scalars) = operands.split_at(operands.len() - O::SCALARS);
+    shapes_by_rule(O::BROADCASTS, O::SCALARS, &|matrices| op.shapes(matrices), operands)
+}
+
+type Rule<'a, D> = &'a dyn Fn(&[[D; 2]]) -> Result<Shapes<D>>;
+
+/// It does not know the op, so that all ops share its code.
+fn shapes_by_rule<D: Extent>(
+    broadcasts: bool,
+    scalars: usize,
+    rule: Rule<D>,
+    operands: &[&[D]],
+) -> Result<(Dims<D>, Shapes<D>)> {
+    let (operands, scalars) = operands.split_at(operands.len() - scalars);
     ensure!(scalars.iter().all(|shape| shape.is_empty()), "expected a scalar, got shape {:?}", scalars[0]);
     let mut batch = Dims::from_slice(batch_of(operands[0]));
     let mut matrices = SmallVec::<[_; 4]>::new();
@@ -118,7 +130,7 @@ fn batched_shapes<O: MatrixOp, D: Extent>(op: &O, operands: &[&[D]]) -> Result<(
             bail!("matrices must have rank 2 or more, got shape {shape:?}")
         };
         matrices.push(matrix);
-        batch = if O::BROADCASTS {
+        batch = if broadcasts {
             D::broadcast_shapes(&batch, own)?
         } else {
             let merged: Option<Dims<D>> = batch.iter().zip(own).map(|(a, b)| a.merge(*b)).collect();
@@ -127,7 +139,7 @@ fn batched_shapes<O: MatrixOp, D: Extent>(op: &O, operands: &[&[D]]) -> Result<(
                 .ok_or_else(|| error!(InvalidArgument, "batch shapes {batch:?} and {own:?} must be equal"))?
         };
     }
-    let mut results = op.shapes(&matrices)?;
+    let mut results = rule(&matrices)?;
     results.iter_mut().for_each(|shape| shape.insert_from_slice(0, &batch));
     Ok((batch, results))
 }
