@@ -209,15 +209,24 @@ pub fn cholesky<T: Field>(mut a: DMatrix<T>) -> Option<DMatrix<T>> {
     Some(a)
 }
 
+/// Multiplies columns of this `height` by `I - tau v v*`, where `v` is zeros, a one and then `tail`.
+fn reflect<T: Field>(columns: &mut [T], height: usize, tau: T, tail: &[T]) {
+    vectorized(
+        #[inline(always)]
+        || {
+            for column in columns.chunks_exact_mut(height) {
+                let (head, rest) = column.split_at_mut(height - tail.len());
+                let along = (head[head.len() - 1] + dot(tail, rest)) * tau;
+                head[head.len() - 1] -= along;
+                subtract(rest, along, tail);
+            }
+        },
+    );
+}
+
 /// The first `kept` columns of `Q` and rows of `R`, by Householder reflections with LAPACK's signs.
 pub fn qr<T: Field>(mut a: DMatrix<T>, kept: usize) -> (DMatrix<T>, DMatrix<T>) {
     let (m, n) = a.shape();
-    // `I - tau v v*`, where `v` is a one followed by `tail`.
-    let reflect = |column: &mut [T], tau: T, tail: &[T]| {
-        let along = (column[0] + dot(tail, &column[1..])) * tau;
-        column[0] -= along;
-        subtract(&mut column[1..], along, tail);
-    };
     let mut taus = Vec::new();
     for k in 0..m.min(n) {
         let (column, right) = a.as_mut_slice()[k * m..].split_at_mut(m);
@@ -231,12 +240,12 @@ pub fn qr<T: Field>(mut a: DMatrix<T>, kept: usize) -> (DMatrix<T>, DMatrix<T>) 
         let gap = head - column[k];
         column[k + 1..].iter_mut().for_each(|x| *x /= gap);
         taus.push(-gap / column[k]);
-        right.chunks_mut(m).for_each(|later| reflect(&mut later[k..], taus[k].conjugate(), &column[k + 1..]));
+        reflect(right, m, taus[k].conjugate(), &column[k + 1..]);
     }
     let mut q = DMatrix::identity(m, kept);
     for (k, &tau) in taus.iter().enumerate().rev().filter(|(_, tau)| !tau.is_zero()) {
         let tail = &a.as_slice()[k * m..][k + 1..m];
-        q.as_mut_slice().chunks_mut(m).skip(k).for_each(|column| reflect(&mut column[k..], tau, tail));
+        reflect(&mut q.as_mut_slice()[k.min(kept) * m..], m, tau, tail);
     }
     (q, DMatrix::from_fn(kept, n, |row, column| if row <= column { a[(row, column)] } else { T::zero() }))
 }
