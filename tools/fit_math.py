@@ -79,6 +79,10 @@ def main() -> None:
     y = apply(math.erfc, x) * np.exp(x**2)
     emit("ERFC", "`erfc(x) = exp(-x²) P(x) / Q(x)` from 0 to 9.3", *fit(x, y, y, (4, 4), 1))
 
+    x = points(1e-3, 0.5)
+    y = (np.arcsin(x) - x) / x**3
+    emit("ASIN", "`asin(x) = x + x³ P(x²)` up to 0.5", *fit(x**2, y, np.arcsin(x) / x**3, (4, 0), None))
+
 
 if __name__ == "__main__":
     main()

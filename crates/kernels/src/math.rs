@@ -10,7 +10,7 @@ pub(crate) mod halves;
 #[cfg(test)]
 mod tests;
 
-use std::f32::consts::{FRAC_1_SQRT_2, LOG2_E};
+use std::f32::consts::{FRAC_1_SQRT_2, FRAC_PI_2, LOG2_E, PI};
 
 use crate::Isa;
 use crate::isa::{Vectors, vectorized};
@@ -134,6 +134,19 @@ functions! {
         tail.replace(x.less(0.0), x.filled(2.0) - tail)
     }
 
+    /// 3 ULPs.
+    fn asin(x) {
+        let near = near_arcsine(x.abs());
+        near.replace(x.abs().greater(0.5), near.mul_add(-2.0, FRAC_PI_2)) | (x & -0.0)
+    }
+
+    /// 2 ULPs.
+    fn acos(x) {
+        let near = near_arcsine(x.abs()) | (x & -0.0);
+        let at_the_ends = near.mul_add(2.0, x.filled(0.0).replace(x.less(0.0), PI));
+        (x.filled(FRAC_PI_2) - near).replace(x.abs().greater(0.5), at_the_ends)
+    }
+
     /// Exact, with halves going to the even neighbour.
     fn round(x) {
         let a = x.abs();
@@ -160,6 +173,14 @@ fn polynomial<S: Vectors, const N: usize, const TERMS: usize>(
         sum = sum.mul_add(x, coefficients[TERMS - 1 - power]);
     }
     sum
+}
+
+/// `asin(a)` up to 0.5, and above that `acos(a) / 2`, which is the arcsine of `√((1 - a) / 2)`.
+#[inline(always)]
+fn near_arcsine<S: Vectors, const N: usize>(a: Lanes<S, N>) -> Lanes<S, N> {
+    let (is_far, far_square) = (a.greater(0.5), a.mul_add(-0.5, 0.5));
+    let (sine, square) = (a.replace(is_far, far_square.sqrt()), (a * a).replace(is_far, far_square));
+    (sine * square).mul_add(polynomial(square, &ASIN), sine)
 }
 
 /// Writes `x` as `n ln 2 + r`, and returns `2^(n - 1)` and `r`. Halving leaves room for `n = 128`, and

@@ -129,9 +129,3 @@ pub fn angle(y: f64, x: f64) -> f32 {
     let quadrant = if up > along { FRAC_PI_2 - octant } else { octant };
     (if x.is_sign_negative() { PI - quadrant } else { quadrant }).copysign(y) as f32
 }
-
-/// That of a right triangle whose hypotenuse is 1.
-#[inline(always)]
-pub fn other_leg(x: f64) -> f64 {
-    (1.0 - x * x).sqrt()
-}

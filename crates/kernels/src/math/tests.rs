@@ -14,7 +14,7 @@ macro_rules! cases {
     };
 }
 
-const CASES: [Case; 11] = cases! {
+const CASES: [Case; 13] = cases! {
     exp: f64::exp, |_| 3.0;
     expm1: f64::exp_m1, |_| 3.0;
     log: f64::ln, |_| 2.0;
@@ -23,6 +23,8 @@ const CASES: [Case; 11] = cases! {
     sigmoid: |x| 1.0 / (1.0 + (-x).exp()), |_| 4.0;
     erf: libm::erf, |_| 8.0;
     erfc: libm::erfc, |x| 10.0 + x.clamp(0.0, 10.0).powi(2);
+    asin: f64::asin, |_| 3.0;
+    acos: f64::acos, |_| 2.0;
     round: f64::round_ties_even, |_| 0.0;
     floor: f64::floor, |_| 0.0;
     ceil: f64::ceil, |_| 0.0;

@@ -201,8 +201,6 @@ pub fn for_operation(operation: Operation, dtype: DType) -> Option<Loop> {
     }, _ => {});
     dispatch!(dtype, [f32], T => {
         find!(operation, wide -> T:
-            Asin(a) => doubles::angle(a.into(), doubles::other_leg(a.into())),
-            Acos(a) => doubles::angle(doubles::other_leg(a.into()), a.into()),
             Atan(a) => doubles::angle(a.into(), 1.0),
             Atan2(a, b) => doubles::angle(a.into(), b.into()),
         );

@@ -354,6 +354,8 @@ impl Lowering {
             Sigmoid => function(self, slices::sigmoid),
             Erf => function(self, slices::erf),
             Erfc => function(self, slices::erfc),
+            Asin => function(self, slices::asin),
+            Acos => function(self, slices::acos),
             Floor => function(self, slices::floor),
             Ceil => function(self, slices::ceil),
             Round => function(self, slices::round),
