@@ -119,7 +119,9 @@ pub(super) fn convolve_unpacked(
         let (pixels, taps) = (patches.shape()[0], patches.shape()[1]);
         let patches = patches.reshape(&[pixels, taps, groups, inputs])?;
         let weights = weights.clone().reshape(&[taps, inputs, groups, outputs / groups])?;
-        return contraction::evaluate(frame, isa, "ptgi,tigo->pgo", [&patches, &weights]);
+        let product = contraction::evaluate(frame, isa, "ptgi,tigo->pgo", [&patches, &weights]);
+        frame.release(patches);
+        return product;
     }
     let mut out = frame.allocate(DType::F32, &output_shape(window, filter))?;
     let mut packed = frame.allocate(DType::F32, &[conv::packed_len(isa, filter)])?;
