@@ -1,11 +1,12 @@
-"""Ops that are defined by other ops. A Python function is translated to MLIR's `tfr` dialect, and never run."""
+"""Ops that are defined by other ops. A Python function is translated to MLIR's `tfr` dialect, and never run.
+
+The translator is imported at its first use, since it takes longer to import than all the rest of the package.
+"""
 
 from collections.abc import Callable, Iterable
 from typing import Any, NoReturn, TypeVar
 
 from ferroflow._errors import InvalidArgumentError
-from ferroflow.composites.declaration import Declaration, declaration_of
-from ferroflow.composites.translate import Library
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -25,6 +26,8 @@ class Composite:
         derived_attrs: Iterable[str] | None = None,
         outputs: Iterable[str] | None = None,
     ) -> None:
+        from ferroflow.composites.declaration import Declaration
+
         self._declaration = Declaration.parse(
             op_name, inputs or (), attrs or (), derived_attrs or (), outputs or ()
         )
@@ -36,6 +39,9 @@ class Composite:
 
 def to_mlir(functions: Iterable[Callable[..., Any]]) -> str:
     """The text of these composites and of all that they call, for `--composites`."""
+    from ferroflow.composites.declaration import declaration_of
+    from ferroflow.composites.translate import Library
+
     library = Library()
     for function in functions:
         if declaration_of(function) is None:
