@@ -122,3 +122,47 @@ fn a_depthwise_filter_that_needs_too_much_room_is_refused() {
     );
     assert_refused(&format!("run {file} --input 1"), &["over the limit of 64 GiB"]);
 }
+
+#[test]
+#[cfg(target_os = "linux")]
+fn strings_that_outgrow_memory_are_refused() {
+    let long = "x".repeat(1 << 16);
+    let ngrams = |pad: &str| {
+        format!(
+            r#"%y, %ends = "tf.StringNGrams"(%many, %splits) {{separator = "", ngram_widths = [65536], left_pad = "{pad}",
+                right_pad = "", pad_width = -1, preserve_short_sequences = false}}
+                : (tensor<?x!S>, tensor<2xi32>) -> (tensor<*x!S>, tensor<2xi32>)"#
+        )
+    };
+    let ops = [
+        ngrams(&long),
+        format!(r#"%y = "tf.ReduceJoin"(%many, %axis) {{separator = "{long}"}} : (tensor<?x!S>, tensor<i32>) -> tensor<*x!S>"#),
+        r#"%y = "tf.RegexReplace"(%long, %x, %long) : (tensor<!S>, tensor<!S>, tensor<!S>) -> tensor<*x!S>"#.into(),
+        r#"%all = "tf.Fill"(%count, %long) : (tensor<1xi32>, tensor<!S>) -> tensor<?x!S>
+           %y = "tf.StringFormat"(%all) {summarize = -1} : (tensor<?x!S>) -> tensor<*x!S>"#
+            .into(),
+        r#"%row = "tf.ExpandDims"(%many, %axis) : (tensor<?x!S>, tensor<i32>) -> tensor<1x?x!S>
+           %at, %y, %size = "tf.SparseCrossV2"(%row, %row, %long) {operandSegmentSizes = array<i32: 0, 0, 0, 2, 1>}
+               : (tensor<1x?x!S>, tensor<1x?x!S>, tensor<!S>) -> (tensor<*xi64>, tensor<*x!S>, tensor<2xi64>)"#
+            .into(),
+    ];
+    for op in ops {
+        let text = format!(
+            r#"func.func @main(%x: tensor<!S>) -> tensor<*x!S> {{
+               %long = "tf.Const"() {{value = dense<"{long}"> : tensor<!S>}} : () -> tensor<!S>
+               %axis = "tf.Const"() {{value = dense<0> : tensor<i32>}} : () -> tensor<i32>
+               %count = "tf.Const"() {{value = dense<32768> : tensor<1xi32>}} : () -> tensor<1xi32>
+               %splits = "tf.Const"() {{value = dense<[0, 32768]> : tensor<2xi32>}} : () -> tensor<2xi32>
+               %many = "tf.Fill"(%count, %x) : (tensor<1xi32>, tensor<!S>) -> tensor<?x!S>
+               {op}
+               return %y : tensor<*x!S>
+             }}"#
+        );
+        let scratch = Scratch::new();
+        let model = scratch.file("model.mlir", text.replace("!S", "!tf_type.string"));
+        let mut capped = Command::new("sh");
+        capped.args(["-c", r#"ulimit -d 262144 && exec "$0" run "$1" --input '"x"' --threads 2"#]);
+        capped.args([env!("CARGO_BIN_EXE_ferroflow"), &model]);
+        assert_refuses(capped, &["ResourceExhausted"]);
+    }
+}

@@ -51,7 +51,12 @@ fn json(line: &str) -> Value {
 
 #[track_caller]
 fn assert_refused(line: &str, causes: &[&str]) {
-    let output = command(line).output().unwrap();
+    assert_refuses(command(line), causes);
+}
+
+#[track_caller]
+fn assert_refuses(mut command: Command, causes: &[&str]) {
+    let (output, line) = (command.output().unwrap(), format!("{command:?}"));
     let message = String::from_utf8_lossy(&output.stderr);
     assert_eq!(output.status.code(), Some(1), "{line}: {message}");
     assert!(causes.iter().all(|cause| message.contains(cause)), "{line}: {message} lacks one of {causes:?}");

@@ -7,7 +7,7 @@ use tensor::{Bool, DType, Result, StringsBuilder, Tensor, bail, ensure, error};
 use super::fingerprint::{combine, fingerprint, keyed};
 use crate::families::rows::{dim, stated};
 use crate::families::strings::column::{
-    self, check_size, offsets_tensor, row_splits, scalar_string, sparse_matrix,
+    self, append, offsets_tensor, row_splits, scalar_string, sparse_matrix,
 };
 use crate::framework::operand::{integer, require_rank};
 use crate::{Bind, Contents, Dim, Fact, Primitive};
@@ -133,15 +133,14 @@ impl<'a> Cross<'a> {
         let mut out = StringsBuilder::default();
         self.for_each(|_, picks| {
             for (at, (Column { values, .. }, &pick)) in self.columns.iter().zip(picks).enumerate() {
-                out.text.extend_from_slice(if at > 0 { separator } else { b"" });
+                append(&mut out.text, if at > 0 { separator } else { b"" })?;
                 match values.dtype() {
-                    DType::String => out.text.extend_from_slice(values.indexed_strings()?.get(pick)),
+                    DType::String => append(&mut out.text, values.indexed_strings()?.get(pick))?,
                     _ => out.text.extend(itoa::Buffer::new().format(values.values::<i64>()?[pick]).bytes()),
                 }
-                check_size(&out.text)?;
             }
             out.end_string();
-            Ok(())
+            out.check_size()
         })?;
         out.finish(&[self.count()])
     }

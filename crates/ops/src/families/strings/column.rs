@@ -8,7 +8,8 @@ use kernels::{Isa, Threads};
 use runtime::Frame;
 use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
-use tensor::{DType, Element, Result, StringsBuilder, Tensor, ensure};
+use tensor::memory::Reservation;
+use tensor::{DType, Element, Result, StringsBuilder, Tensor, ensure, error};
 
 use crate::families::repeat::broadcast;
 use crate::families::rows::check_splits;
@@ -144,10 +145,29 @@ pub fn build(
     layout::join(frame, &Vec::from_iter(&parts), 0, shape)
 }
 
-/// Refuses a text that no tensor can hold. One string that can dwarf its operands asks as it grows.
-pub fn check_size(text: &[u8]) -> Result<()> {
-    ensure!(u32::try_from(text.len()).is_ok(), ResourceExhausted, "a string is over the limit of 4 GiB");
-    Ok(())
+/// Makes room for `more` bytes in a string that can dwarf its operands, unless no tensor or no memory can hold it.
+#[inline]
+pub fn make_room(text: &mut Vec<u8>, more: usize) -> Result<()> {
+    /// For the brackets and digits that are written between two calls.
+    const SPARE: usize = 1 << 10;
+    const ALWAYS_FITS: usize = 1 << 16;
+
+    #[cold]
+    fn grow(text: &mut Vec<u8>, len: usize) -> Result<()> {
+        ensure!(u32::try_from(len).is_ok(), ResourceExhausted, "a string is over the limit of 4 GiB");
+        Reservation::new(2 * len)?;
+        text.try_reserve(len - text.len())
+            .map_err(|_| error!(ResourceExhausted, "cannot allocate a string of {len} bytes"))
+    }
+
+    let len = text.len() + more + SPARE;
+    if len > text.capacity().max(ALWAYS_FITS) { grow(text, len) } else { Ok(()) }
+}
+
+/// Adds to a string after [`make_room`].
+#[inline]
+pub fn append(text: &mut Vec<u8>, part: &[u8]) -> Result<()> {
+    make_room(text, part.len()).map(|()| text.extend_from_slice(part))
 }
 
 /// Finishes a kernel that makes a new string of each string in its first operand.

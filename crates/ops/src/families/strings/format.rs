@@ -6,7 +6,7 @@ use num_traits::AsPrimitive;
 use runtime::Kernel;
 use tensor::{Bool, C64, C128, DType, Result, Tensor, bail, dispatch, ensure};
 
-use super::column::{Text, build, check_size, same_shape, until_nul};
+use super::column::{Text, append, build, make_room, same_shape, until_nul};
 use crate::{Bind, Fact, Primitive};
 
 /// The greatest width and precision.
@@ -229,8 +229,11 @@ fn summarize_element(x: &Tensor, index: usize, text: &mut Vec<u8>) -> Result<()>
     match x.dtype() {
         DType::Bool => text.push(b'0' + u8::from(x.values::<Bool>()?[index].get())),
         DType::String => {
+            let string = x.indexed_strings()?.get(index);
+            // An escaped byte takes up to four.
+            make_room(text, 4 * string.len())?;
             text.push(b'"');
-            for &byte in x.indexed_strings()?.get(index) {
+            for &byte in string {
                 match byte {
                     b'\n' | b'\r' | b'\t' | b'"' | b'\'' | b'\\' => text.extend(byte.escape_ascii()),
                     _ if byte.is_ascii_control() => text.extend(Digits::of(format_args!("\\{byte:03o}")).0),
@@ -264,7 +267,7 @@ fn summarize_block(x: &Tensor, axis: usize, first: usize, ends: usize, text: &mu
     text.push(b'[');
     for row in head.chain((size > 2 * ends).then_some(None)).chain(tail) {
         if row != Some(0) {
-            text.extend_from_slice(gap.as_bytes());
+            append(text, gap.as_bytes())?;
         }
         match row {
             Some(row) => {
@@ -272,7 +275,6 @@ fn summarize_block(x: &Tensor, axis: usize, first: usize, ends: usize, text: &mu
             }
             None => text.extend_from_slice(b"..."),
         }
-        check_size(text)?;
     }
     text.push(b']');
     Ok(())

@@ -3,18 +3,18 @@
 use runtime::Kernel;
 use tensor::{DType, Result, Shape, bail, ensure, error, resolve_axis};
 
-use super::column::{Text, build, check_size, spread_index};
+use super::column::{Text, build, make_room, spread_index};
 use crate::framework::layout;
 use crate::framework::operand::{integer, integers, require_rank};
 use crate::{Bind, Dim, Dims, Extent, Fact, Primitive};
 
 pub fn join<'a>(parts: impl Iterator<Item = &'a [u8]>, separator: &[u8], text: &mut Vec<u8>) -> Result<()> {
     for (index, part) in parts.enumerate() {
+        make_room(text, separator.len() + part.len())?;
         if index > 0 {
             text.extend_from_slice(separator);
         }
         text.extend_from_slice(part);
-        check_size(text)?;
     }
     Ok(())
 }

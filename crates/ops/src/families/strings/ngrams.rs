@@ -35,6 +35,7 @@ impl StringNGrams {
             let parts = repeat_n(&*self.left_pad, left).chain(tokens.iter().copied()).chain(right);
             join(parts, &self.separator, &mut out.text)?;
             out.end_string();
+            out.check_size()?;
         }
         Ok(())
     }

@@ -6,7 +6,7 @@ use ::regex::bytes::Regex;
 use runtime::Kernel;
 use tensor::{Bool, Result, Tensor};
 
-use super::column::{Text, build, check_size, map_values, nanos, same_shape, scalar_string};
+use super::column::{Text, append, build, map_values, nanos, same_shape, scalar_string};
 use super::re2::{Anchor, Cache};
 use crate::{Bind, Fact, Primitive};
 
@@ -76,7 +76,7 @@ fn replace(regex: &Regex, rewrite: &Rewrite, all: bool, string: &[u8], text: &mu
             None => regex.find_at(string, at),
         };
         let Some(Range { start, end }) = found.map(|found| found.range()) else { break };
-        text.extend_from_slice(&string[at..start]);
+        append(text, &string[at..start])?;
         if start == end && last_end == Some(end) {
             // No empty match counts where the last match ended.
             let next = &string[at..string.len().min(at + 4)];
@@ -87,23 +87,22 @@ fn replace(regex: &Regex, rewrite: &Rewrite, all: bool, string: &[u8], text: &mu
             continue;
         }
         for piece in &rewrite.pieces {
-            text.extend_from_slice(match *piece {
+            let piece = match *piece {
                 Piece::Literal(literal) => literal,
                 Piece::Group(0) => &string[start..end],
                 Piece::Group(group) => {
                     let (start, end) = groups.as_ref().and_then(|groups| groups.get(group)).unwrap_or((0, 0));
                     &string[start..end]
                 }
-            });
-            check_size(text)?;
+            };
+            append(text, piece)?;
         }
         (at, last_end) = (end, Some(end));
         if !all {
             break;
         }
     }
-    text.extend_from_slice(string.get(at..).unwrap_or_default());
-    Ok(())
+    append(text, string.get(at..).unwrap_or_default())
 }
 
 /// Drops each byte of a class, or puts another in its place, without a branch.
