@@ -11,6 +11,7 @@ mod files;
 mod graph;
 pub mod json;
 mod locate;
+pub mod measure;
 pub mod npy;
 pub mod predict;
 pub mod proto;

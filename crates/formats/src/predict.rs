@@ -7,6 +7,7 @@ use prost::Message;
 use tensor::memory::Reservation;
 use tensor::{Result, Tensor};
 
+use crate::measure::decoded_size;
 use crate::proto::serving::{ModelSpec, PredictRequest, PredictResponse};
 use crate::proto::{self, TensorProto};
 
@@ -20,7 +21,9 @@ pub struct Request {
 }
 
 pub fn decode_request(bytes: impl Into<Bytes>) -> Result<Request> {
-    Request::of(proto::decode(bytes.into(), "PredictRequest")?)
+    let bytes = bytes.into();
+    let _room = Reservation::new(bytes.len() + decoded_size(&bytes, "PredictRequest", isize::MAX as usize)?)?;
+    Request::of(proto::decode(bytes, "PredictRequest")?)
 }
 
 impl Request {

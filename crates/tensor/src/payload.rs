@@ -7,13 +7,17 @@ use std::any::{Any, type_name};
 
 use triomphe::Arc;
 
+use crate::memory::Reservation;
 use crate::{DType, Result, Tensor, element_count, ensure, error};
 
 /// The contents of a variant, such as a list, or what a resource handle names, such as a table.
 pub type Object = std::sync::Arc<dyn Any + Send + Sync>;
 
 pub(crate) enum Payload {
-    Text(Vec<u8>),
+    Text {
+        text: Vec<u8>,
+        _room: Reservation,
+    },
     /// An element is one more than an index into these. Zero is a variant that holds nothing.
     Objects(Vec<Option<Object>>),
 }

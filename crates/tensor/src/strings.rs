@@ -1,7 +1,5 @@
 //! String tensors. Each element is a span of one shared text.
 
-use std::cell::Cell;
-
 use bytemuck::{Pod, Zeroable};
 use triomphe::Arc;
 
@@ -23,8 +21,8 @@ pub struct StringsBuilder {
     /// What is appended here belongs to the next element, until [`Self::end_string`].
     pub text: Vec<u8>,
     spans: Vec<Span>,
-    /// [`Self::bytes`] when they were last found to be within the limits.
-    checked: Cell<usize>,
+    /// Twice [`Self::bytes`] as they were last checked, which covers the next growth of both vectors.
+    room: Reservation,
 }
 
 impl StringsBuilder {
@@ -48,8 +46,8 @@ impl StringsBuilder {
 
     /// Refuses a text of over 4 GiB, or one that memory cannot take again. A kernel whose output can dwarf its input asks as it goes.
     #[inline]
-    pub fn check_size(&self) -> Result<()> {
-        if self.bytes() > self.checked.get() + MIN_COUNTED { self.check_growth() } else { Ok(()) }
+    pub fn check_size(&mut self) -> Result<()> {
+        if self.bytes() > self.room.bytes() / 2 + MIN_COUNTED { self.check_growth() } else { Ok(()) }
     }
 
     /// What the strings take, with their spans.
@@ -59,17 +57,16 @@ impl StringsBuilder {
     }
 
     #[cold]
-    fn check_growth(&self) -> Result<()> {
+    fn check_growth(&mut self) -> Result<()> {
         ensure!(
             u32::try_from(self.text.len()).is_ok(),
             ResourceExhausted,
             "a tensor's strings are over 4 GiB in all"
         );
-        self.checked.set(self.bytes());
-        Reservation::new(2 * self.bytes()).map(drop)
+        self.room.grow((2 * self.bytes()).saturating_sub(self.room.bytes()))
     }
 
-    pub fn finish(self, shape: &[usize]) -> Result<Tensor> {
+    pub fn finish(mut self, shape: &[usize]) -> Result<Tensor> {
         if self.bytes() > MIN_COUNTED {
             self.check_growth()?;
         }
@@ -77,7 +74,10 @@ impl StringsBuilder {
         ensure!(needed == self.count(), "shape {shape:?} needs {needed} strings, got {}", self.count());
         let mut tensor = Tensor::zeros(DType::String, shape)?;
         tensor.bytes_mut().copy_from_slice(bytemuck::cast_slice(&self.spans));
-        tensor.payload = Some(Arc::new(Payload::Text(self.text)));
+        if self.room.bytes() > self.text.capacity() {
+            self.room.shrink(self.room.bytes() - self.text.capacity());
+        }
+        tensor.payload = Some(Arc::new(Payload::Text { text: self.text, _room: self.room }));
         Ok(tensor)
     }
 }
@@ -141,7 +141,7 @@ impl Tensor {
     pub fn indexed_strings(&self) -> Result<Strings<'_>> {
         ensure!(self.dtype() == DType::String, "expected a tensor of string, got {}", self.dtype());
         let text = match self.payload.as_deref() {
-            Some(Payload::Text(text)) if !text.is_empty() => &text[..],
+            Some(Payload::Text { text, .. }) if !text.is_empty() => &text[..],
             // At an address that is not mapped, `memcmp` of no bytes takes 200 ns with AVX-512.
             _ => &b" "[..0],
         };

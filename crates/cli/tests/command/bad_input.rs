@@ -160,9 +160,60 @@ fn strings_that_outgrow_memory_are_refused() {
         );
         let scratch = Scratch::new();
         let model = scratch.file("model.mlir", text.replace("!S", "!tf_type.string"));
-        let mut capped = Command::new("sh");
-        capped.args(["-c", r#"ulimit -d 262144 && exec "$0" run "$1" --input '"x"' --threads 2"#]);
-        capped.args([env!("CARGO_BIN_EXE_ferroflow"), &model]);
-        assert_refuses(capped, &["ResourceExhausted"]);
+        assert_exhausts_memory(&[&model, "--input", r#""x""#]);
     }
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn work_on_threads_that_outgrows_memory_is_refused() {
+    let cases = [
+        (
+            "8x4096",
+            r#"%y = "tf.AsString"(%many) {width = 10000} : (tensor<*xf32>) -> tensor<*x!tf_type.string>"#,
+            "!tf_type.string",
+        ),
+        (
+            "30x8x5",
+            r#"%lengths = "tf.Const"() {value = dense<30> : tensor<8xi32>} : () -> tensor<8xi32>
+               %at, %labels, %size, %y = "tf.CTCBeamSearchDecoder"(%many, %lengths) {beam_width = 4294967296, top_paths = 1}
+                   : (tensor<*xf32>, tensor<8xi32>) -> (tensor<*xi64>, tensor<*xi64>, tensor<*xi64>, tensor<*xf32>)"#,
+            "f32",
+        ),
+    ];
+    for (shape, op, result) in cases {
+        let text = format!(
+            r#"func.func @main(%x: tensor<f32>) -> tensor<*x{result}> {{
+               %zeros = "tf.Const"() {{value = dense<0.0> : tensor<{shape}xf32>}} : () -> tensor<{shape}xf32>
+               %many = "tf.Sub"(%x, %zeros) : (tensor<f32>, tensor<{shape}xf32>) -> tensor<*xf32>
+               {op}
+               return %y : tensor<*x{result}>
+             }}"#
+        );
+        assert_exhausts_memory(&[&Scratch::new().file("model.mlir", text), "--input", "1"]);
+    }
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn a_request_that_outgrows_memory_when_decoded_is_refused() {
+    use formats::proto::serving::PredictRequest;
+    let mut request = PredictRequest::default();
+    request.inputs.entry("x:0".into()).or_default().int64_val = vec![0; 20 << 20];
+    let scratch = Scratch::new();
+    let file = scratch.file("request.pb", prost::Message::encode_to_vec(&request));
+    assert_exhausts_memory(&[&root().join(DOUBLE).display().to_string(), "--request", &file]);
+}
+
+#[cfg(target_os = "linux")]
+#[track_caller]
+fn assert_exhausts_memory(arguments: &[&str]) {
+    let mut capped = Command::new("sh");
+    capped.args([
+        "-c",
+        r#"ulimit -d 262144 && exec "$0" run "$@" --threads 2"#,
+        env!("CARGO_BIN_EXE_ferroflow"),
+    ]);
+    capped.args(arguments);
+    assert_refuses(capped, &["ResourceExhausted"]);
 }

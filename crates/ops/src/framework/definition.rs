@@ -8,7 +8,7 @@ use super::primitive::KernelDef;
 use crate::{Builder, PrimitiveHooks, Values};
 
 /// The longest list of operands or results.
-const MAX_LIST: usize = 1 << 20;
+const MAX_LIST: usize = 1 << 18;
 
 /// An op's attributes as a struct. The `op!` macro implements it.
 pub trait Declaration: Sized {

@@ -4,10 +4,13 @@ use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
 use hashbrown::HashMap;
+use tensor::memory::Reservation;
 
 use super::ctc::{Path, log_add};
 
 const MAX_PREFIXES: usize = 1 << 22;
+/// What a prefix takes in all collections, just after they have grown.
+const PREFIX_BYTES: usize = 320;
 const NEVER: f64 = f64::NEG_INFINITY;
 
 /// The probability of a prefix, and its parts that end in a blank and in the last label.
@@ -49,18 +52,31 @@ pub struct Search {
     children: HashMap<(usize, usize), usize>,
     /// Ranks and prefixes, the worst on top.
     beam: BinaryHeap<Reverse<(i64, usize)>>,
+    room: Reservation,
+    /// Its paths then mean nothing.
+    pub is_too_large: bool,
 }
 
 impl Search {
     pub fn new(width: usize) -> Self {
         let now = Odds { total: 0.0, blank: 0.0, label: NEVER };
         let prefixes = vec![Prefix { last: None, before: Odds::NONE, now }];
-        Self { width, prefixes, children: HashMap::new(), beam: [Reverse((now.rank(), 0))].into() }
+        Self {
+            width,
+            prefixes,
+            children: HashMap::new(),
+            beam: [Reverse((now.rank(), 0))].into(),
+            room: Reservation::default(),
+            is_too_large: false,
+        }
     }
 
-    /// Its paths then mean nothing.
-    pub fn is_too_large(&self) -> bool {
-        self.prefixes.len() > MAX_PREFIXES
+    /// Whether the search may go on to add this many prefixes.
+    fn make_room(&mut self, more: usize) -> bool {
+        let lacking = ((self.prefixes.len() + more) * PREFIX_BYTES).saturating_sub(self.room.bytes());
+        self.is_too_large |= self.prefixes.len() > MAX_PREFIXES
+            || (lacking > 0 && self.room.grow(lacking.next_multiple_of(1 << 20)).is_err());
+        !self.is_too_large
     }
 
     fn take_best_first(&mut self) -> Vec<usize> {
@@ -75,7 +91,7 @@ impl Search {
 
     /// Takes the probabilities of the labels, and last that of the blank.
     pub fn step(&mut self, odds: &[f64]) {
-        let Some((blank, labels)) = odds.split_last().filter(|_| !self.is_too_large()) else { return };
+        let Some((blank, labels)) = odds.split_last().filter(|_| !self.is_too_large) else { return };
         let branches = self.take_best_first();
         branches.iter().for_each(|&at| self.prefixes[at].before = self.prefixes[at].now);
         for &at in &branches {
@@ -92,7 +108,7 @@ impl Search {
         // Only prefixes that this step has dropped need looking up when they fail to get back in.
         let mut has_dropped_child = hashbrown::HashSet::new();
         for &parent in &branches {
-            if self.prefixes[parent].before.total > self.bar() && !self.is_too_large() {
+            if self.prefixes[parent].before.total > self.bar() && self.make_room(labels.len()) {
                 for (label, odds) in labels.iter().enumerate() {
                     let total = odds + self.prefixes[parent].extended_by(label);
                     if total > self.bar() {

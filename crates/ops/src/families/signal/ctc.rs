@@ -227,7 +227,7 @@ impl Primitive for CTCBeamSearchDecoder {
                 search.step(logits);
             });
             ensure!(
-                !search.is_too_large(),
+                !search.is_too_large,
                 ResourceExhausted,
                 "a beam_width of {beam_width} takes too many prefixes"
             );
